@@ -1,0 +1,3 @@
+name: cifar10
+path: ~/.cache/evo_nas
+flip: true

@@ -1,0 +1,3 @@
+name: cifar100
+path: ~/.cache/evo_nas
+flip: true

@@ -1,0 +1,3 @@
+name: fashion_mnist
+path: ~/.cache/evo_nas
+flip: true

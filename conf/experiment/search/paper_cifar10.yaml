@@ -1,0 +1,19 @@
+# @package _global_
+trainer:
+  max_epochs: 320
+supernet:
+  channels: 20
+  cells_per_stage: 2
+recipe:
+  learning_rate: 0.1
+  drop_path: 0.0
+ga:
+  population_size: 20
+  generation_size: 20
+  selection: roulette
+  crossover: block
+  crossover_probability: 1.0
+  mutation_probability: 0.02
+  fitness: accuracy
+  scoring_images: 1000
+  warmup: 0.0

@@ -1,0 +1,8 @@
+# @package _global_
+defaults:
+  - paper_cifar10
+
+supernet:
+  channels: 48
+recipe:
+  batch_size: 128

@@ -1,0 +1,2 @@
+name: enas
+blocks: 5

@@ -1,0 +1,1 @@
+"""Genetic neural architecture search with shared weights."""

@@ -1,0 +1,4 @@
+from evo_nas.cli import main
+
+if __name__ == "__main__":
+    main()

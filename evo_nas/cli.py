@@ -1,0 +1,149 @@
+"""The evo-nas command: arguments in, exit code out. The only module that knows Hydra."""
+
+import importlib
+import os
+import re
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Any, NoReturn, cast
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from evo_nas.config import saved
+from evo_nas.config.commands import COMMANDS, command_help, general_help
+from evo_nas.config.fields import validate, values, walk
+from evo_nas.config.schema import RunConfig
+from evo_nas.errors import InputError, TrainingError, suggestion
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries conf/ inside the package, and a checkout beside it.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+_FLAGS_WITH_VALUES = {"--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--info", "-i"}
+
+
+def _key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def _check_key(name: str, key: str) -> None:
+    """Hydra would accept a misspelt key after a `+`, and gives no hint without one."""
+    settings = list(values(COMMANDS[name].schema()))
+    groups = sorted({setting.partition(".")[0] for setting in settings} | {"experiment"})
+    if key in settings or key in groups or key.startswith(("hydra.", "hydra/")):
+        return
+    same_ending = [setting for setting in settings if setting.endswith(f".{key}")]
+    hint = (
+        f"; did you mean {same_ending[0]}?" if same_ending else suggestion(key, settings + groups)
+    )
+    raise InputError(f"evo-nas {name} has no setting {key}{hint}")
+
+
+def _for_hydra(name: str, arguments: list[str]) -> list[str]:
+    """Put flags first, as Hydra's parser needs, and quote paths so that any character is text."""
+    paths = {key for key, _, entry in walk(COMMANDS[name].schema()) if entry.metadata["path"]}
+    sweeping = bool({"-m", "--multirun"} & set(arguments))
+    flags, overrides = [], []
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        key, (prefix, equals, value) = _key_of(argument), argument.partition("=")
+        if argument.startswith("--") and key[2:].replace("-", "_") in values(
+            COMMANDS[name].schema()
+        ):
+            raise InputError(f"write {key[2:].replace('-', '_')}=VALUE, without the dashes")
+        if argument.startswith("-") or before in _FLAGS_WITH_VALUES:
+            flags.append(argument)
+            continue
+        if not equals:
+            raise InputError(f"{argument!r} is not of the form KEY=VALUE")
+        _check_key(name, key)
+        if key in paths and value != "null":
+            parts = value.split(",") if sweeping else [value]
+            quoted = (
+                QuotedString(saved.escape(part), Quote.single).with_quotes() for part in parts
+            )
+            argument = f"{prefix}={','.join(quoted)}"
+        # Every key of ours exists already, and Hydra refuses a `+` on those.
+        overrides.append(argument if key.startswith("hydra") else argument.lstrip("+"))
+    return flags + overrides
+
+
+def _config_of_job(schema: type[RunConfig], composed: DictConfig) -> RunConfig:
+    config, job = cast(RunConfig, OmegaConf.to_object(composed)), HydraConfig.get()
+    if job.mode == RunMode.MULTIRUN:
+        config.out = str(Path(job.sweep.dir) / str(job.job.num))
+    if config.resume:
+        defaults, typed = values(schema()), {_key_of(override) for override in job.overrides.task}
+        chosen = {k: v for k, v in values(config).items() if k in typed or v != defaults[k]}
+        config = saved.build(schema, values(saved.load(schema, config.out)) | chosen)
+    validate(config)
+    return config
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    schema = COMMANDS[name].schema
+    ConfigStore.instance().store(f"{name}_schema", schema)
+    OmegaConf.register_new_resolver(
+        "sweep_folder", lambda out, new: str(Path(out or new).expanduser()), replace=True
+    )
+
+    @hydra.main(str(CONF), name, version_base="1.3")
+    def task(composed: DictConfig) -> None:
+        config = _config_of_job(schema, composed)
+        getattr(importlib.import_module(f"evo_nas.stages.{name}"), name)(config)
+
+    # With this Hydra raises its errors, instead of printing them with a traceback.
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    sys.argv = [f"evo-nas {name}", *_for_hydra(name, arguments)]
+    task()
+
+
+def _describe(error: BaseException) -> str:
+    """The cause among Hydra's and OmegaConf's many lines."""
+    cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
+    if isinstance(cause, OmegaConfBaseException):
+        return f"{cause.full_key}: {str(cause).splitlines()[0]}"
+    if isinstance(error, OverrideParseException):
+        return f"cannot read {shlex.quote(error.override)}: {str(error).splitlines()[0]}"
+    if missing := re.search(r"Could not find '(\w+)/(.*)'", str(error)):
+        options = ", ".join(getattr(error, "options", None) or [])
+        return f"{missing[1]}={missing[2]} is not one of {options}"
+    return " ".join(str(error).splitlines()[:2])
+
+
+def _fail(message: str, code: int = 1) -> NoReturn:
+    print(f"evo-nas: {' '.join(message.split())}", file=sys.stderr)
+    sys.exit(code)
+
+
+def _exit_on_signal(number: int, _: Any) -> NoReturn:
+    sys.exit(128 + number)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help"):
+        print(general_help())
+    elif name not in COMMANDS:
+        _fail(f"{name!r} is not a command ({', '.join(COMMANDS)}){suggestion(name, COMMANDS)}", 2)
+    elif {"-h", "--help"} & set(rest):
+        print(command_help(name))
+    else:
+        # Left to itself, Lightning answers SIGTERM by exiting with 0.
+        signal.signal(signal.SIGTERM, _exit_on_signal)
+        try:
+            _run(name, rest)
+        except (InputError, TrainingError, OSError) as error:
+            _fail(str(error))
+        except (HydraException, OmegaConfBaseException) as error:
+            _fail(_describe(error))
+        except KeyboardInterrupt:
+            _fail("interrupted", 128 + signal.SIGINT)

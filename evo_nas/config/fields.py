@@ -1,0 +1,83 @@
+"""Dataclass fields that carry their own help and allowed values."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import Field, dataclass, field, fields, is_dataclass
+from typing import Any
+
+from evo_nas.errors import InputError, suggestion
+
+
+@dataclass(frozen=True)
+class Interval:
+    low: float
+    high: float = math.inf
+    high_allowed: bool = True
+    low_allowed: bool = True
+
+    def __contains__(self, value: float) -> bool:
+        above = value >= self.low if self.low_allowed else value > self.low
+        below = value <= self.high if self.high_allowed else value < self.high
+        return above and below and math.isfinite(value)
+
+    def __str__(self) -> str:
+        lower = f"{'at least' if self.low_allowed else 'above'} {self.low:g}"
+        upper = f" and {'at most' if self.high_allowed else 'below'} {self.high:g}"
+        return lower + (upper if self.high < math.inf else "")
+
+
+COUNT = Interval(1)
+POSITIVE = Interval(0, low_allowed=False)
+SHARE = Interval(0, 1)
+BELOW_ONE = Interval(0, 1, high_allowed=False)
+FRACTION = Interval(0, 1, high_allowed=False, low_allowed=False)
+
+
+def setting(
+    default: Any,
+    meaning: str,
+    allowed: Interval | tuple[Any, ...] | None = None,
+    *,
+    path: bool = False,
+    resumable: bool = False,
+) -> Any:
+    """A `resumable` setting, or a path, may differ when a run is resumed."""
+    metadata = {
+        "meaning": meaning,
+        "allowed": allowed,
+        "path": path,
+        "resumable": resumable or path,
+    }
+    return field(default=default, metadata=metadata)
+
+
+def section(kind: type, **defaults: Any) -> Any:
+    return field(default_factory=lambda: kind(**defaults))
+
+
+def walk(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, Field[Any]]]:
+    """The dotted key, the value and the field of every setting."""
+    for entry in fields(config):
+        value = getattr(config, entry.name)
+        if is_dataclass(value):
+            yield from walk(value, f"{prefix}{entry.name}.")
+        else:
+            yield prefix + entry.name, value, entry
+
+
+def values(config: Any) -> dict[str, Any]:
+    return {key: value for key, value, _ in walk(config)}
+
+
+def validate(config: Any) -> None:
+    for key, value, entry in walk(config):
+        allowed = entry.metadata["allowed"]
+        if entry.metadata["path"] and value == "":
+            raise InputError(f"{key} is empty; it must be a path")
+        if value is None or allowed is None or value in allowed:
+            continue
+        if isinstance(allowed, Interval):
+            raise InputError(f"{key}={value} is not possible: it must be {allowed}")
+        names = [str(choice) for choice in allowed]
+        hint = suggestion(str(value), names)
+        raise InputError(f"{key}={value} is not one of {', '.join(names)}{hint}")

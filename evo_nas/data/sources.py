@@ -1,0 +1,79 @@
+"""Named data sets and .npz files, read into the same arrays."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evo_nas.errors import InputError
+from evo_nas.storage import require_file
+
+Arrays = Mapping[str, np.ndarray[Any, Any]]
+
+_KEYS = ("x_train", "y_train", "x_test", "y_test", "classes")
+_TORCHVISION_CLASSES = {
+    "cifar10": "CIFAR10",
+    "cifar100": "CIFAR100",
+    "mnist": "MNIST",
+    "fashion_mnist": "FashionMNIST",
+}
+
+
+def read_source(name: str, path: Path | None) -> Arrays:
+    """x_train and y_train and, where the source has them, x_test, y_test and classes."""
+    if name == "digits":
+        return _read_digits()
+    if path is None:
+        raise InputError(f"data={name} needs data.path=")
+    return _read_npz(path) if name == "npz" else _read_torchvision(name, path)
+
+
+def _read_digits() -> Arrays:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    return {"x_train": digits.images / 16, "y_train": digits.target}
+
+
+def _read_torchvision(name: str, root: Path) -> Arrays:
+    from torchvision import datasets
+
+    source, arrays = getattr(datasets, _TORCHVISION_CLASSES[name]), {}
+    for split in ("train", "test"):
+        try:
+            dataset = source(root, train=split == "train", download=True)
+        except (OSError, RuntimeError) as error:
+            raise InputError(
+                f"{name} is not in {root}, and its download failed: {error}"
+            ) from error
+        arrays[f"x_{split}"] = np.asarray(dataset.data)
+        arrays[f"y_{split}"] = np.asarray(dataset.targets)
+    return {**arrays, "classes": np.asarray(dataset.classes)}
+
+
+def _read_npz(path: Path) -> Arrays:
+    require_file(path)
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is not an .npz file, or is cut short; write it with numpy.savez")
+    arrays = {}
+    with np.load(path) as file:
+        # X_train is as common a spelling as x_train, and a test set must not go unnoticed.
+        for name in (name for name in file.files if name.lower() in _KEYS):
+            try:
+                arrays[name.lower()] = file[name]
+            except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+                pickled = "allow_pickle" in str(error)
+                advice = "it holds Python objects; save numbers, or text with .astype(str)"
+                raise InputError(
+                    f"{path}: cannot read {name}: {advice if pickled else error}"
+                ) from error
+        has_test = any("test" in name.lower() for name in file.files)
+        for key in _KEYS[: 4 if has_test else 2]:
+            if key not in arrays:
+                raise InputError(
+                    f"{path} has no {key}; it holds {', '.join(file.files) or 'nothing'}"
+                )
+    return arrays

@@ -1,0 +1,18 @@
+"""Failures that the user can act on. The command prints each as one line."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A file or a setting that cannot be used. The message names the cause."""
+
+
+class TrainingError(RuntimeError):
+    """Training could not go on. The message says what to change."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt `word`, or nothing if no known one is near."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f"; did you mean {nearest[0]}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""Genetic operators and populations, on integer tensors with a row an individual."""

@@ -1,0 +1,67 @@
+"""Selection, crossover and mutation.
+
+Genomes are (..., individuals, genes) integers and fitness is (..., individuals), higher being
+better. Leading dimensions are independent populations.
+"""
+
+import torch
+from torch import Generator, Tensor
+
+
+def uniform(generator: Generator, *shape: int) -> Tensor:
+    return torch.rand(shape, generator=generator, device=generator.device)
+
+
+def comparable(fitness: Tensor) -> Tensor:
+    """Fitness in which NaN loses to everything. torch sorts and maximises NaN as the largest."""
+    return fitness.nan_to_num(nan=-torch.inf, posinf=torch.inf, neginf=-torch.inf)
+
+
+def roulette_selection(fitness: Tensor, count: int, generator: Generator) -> Tensor:
+    """Indices drawn in proportion to fitness, or evenly where none is positive."""
+    weights = fitness.nan_to_num(nan=0.0).clamp(min=torch.finfo(fitness.dtype).tiny)
+    bounds = weights.cumsum(-1)
+    spins = (1 - uniform(generator, *fitness.shape[:-1], count)) * bounds[..., -1:]
+    return torch.searchsorted(bounds, spins)
+
+
+def tournament_selection(fitness: Tensor, count: int, generator: Generator, size: int) -> Tensor:
+    """Indices, each the fittest of `size` drawn with replacement."""
+    shape = (*fitness.shape[:-1], count * size)
+    drawn = torch.randint(fitness.shape[-1], shape, generator=generator, device=generator.device)
+    scores = comparable(fitness).gather(-1, drawn).unflatten(-1, (count, size))
+    return drawn.view_as(scores).gather(-1, scores.argmax(-1, keepdim=True)).squeeze(-1)
+
+
+def exchange_bits(
+    parents: Tensor, bits: Tensor, probability: float | Tensor, generator: Generator
+) -> Tensor:
+    """With `probability`, let each pair of neighbouring rows swap the bits set in its `bits` row."""
+    pairs = parents.unflatten(-2, (-1, 2))
+    crossed = uniform(generator, *bits.shape[:-1]) < probability
+    difference = (pairs[..., 0, :] ^ pairs[..., 1, :]) & bits * crossed.unsqueeze(-1)
+    return (pairs ^ difference.unsqueeze(-2)).flatten(-3, -2)
+
+
+def block_crossover(
+    parents: Tensor, block_size: int, probability: float, generator: Generator
+) -> Tensor:
+    """Two children a pair, each block of genes whole from either parent. Size 1 is uniform."""
+    *leading, individuals, genes = parents.shape
+    swapped = uniform(generator, *leading, individuals // 2, genes // block_size) < 0.5
+    all_bits = -swapped.repeat_interleave(block_size, -1).to(parents.dtype)
+    return exchange_bits(parents, all_bits, probability, generator)
+
+
+def random_genomes(choices: Tensor, count: int, generator: Generator) -> Tensor:
+    """Gene i is uniform on 0 .. choices[i] - 1."""
+    return (uniform(generator, count, len(choices)) * choices).long()
+
+
+def categorical_mutation(
+    genomes: Tensor, choices: Tensor, probability: float, generator: Generator
+) -> Tensor:
+    """With `probability`, give each gene one of its other legal values."""
+    mutated = uniform(generator, *genomes.shape) < probability
+    offsets = 1 + (uniform(generator, *genomes.shape) * (choices - 1)).long()
+    return (genomes + offsets * mutated) % choices

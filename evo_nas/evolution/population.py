@@ -1,0 +1,77 @@
+"""A population of distinct categorical genomes, driven by ask and tell."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Generator, Tensor
+
+from evo_nas.errors import InputError
+from evo_nas.evolution import operators
+
+Selection = Callable[[Tensor, int, Generator], Tensor]
+
+_DRAWS_PER_FOUNDER = 8
+
+
+def _distinct(genomes: Tensor) -> Tensor:
+    """The first of each set of equal rows, in their original order."""
+    return torch.tensor(list(dict.fromkeys(map(tuple, genomes.tolist()))))
+
+
+class Population:
+    """Keeps no fitness between generations: under shared weights, an old score is a wrong one."""
+
+    def __init__(
+        self,
+        choices: Tensor,
+        size: int,
+        generator: Generator,
+        *,
+        selection: Selection,
+        crossover_block_size: int,
+        crossover_probability: float,
+        mutation_probability: float,
+    ) -> None:
+        self.choices, self.selection = choices, selection
+        self.crossover_block_size = crossover_block_size
+        self.crossover_probability = crossover_probability
+        self.mutation_probability = mutation_probability
+        drawn = operators.random_genomes(choices, size * _DRAWS_PER_FOUNDER, generator)
+        self.genomes = _distinct(drawn)[:size]
+        if len(self.genomes) < size:
+            raise InputError(f"the search space is too small for a population of {size}")
+
+    def _offspring(self, parents: Tensor, generator: Generator) -> Tensor:
+        crossed = operators.block_crossover(
+            self.genomes[parents], self.crossover_block_size, self.crossover_probability, generator
+        )
+        return operators.categorical_mutation(
+            crossed, self.choices, self.mutation_probability, generator
+        )
+
+    def sample(self, generator: Generator) -> Tensor:
+        """One offspring of two members drawn without regard to fitness."""
+        parents = torch.randint(len(self.genomes), (2,), generator=generator)
+        return self._offspring(parents, generator)[0]
+
+    def ask(self, fitness: Tensor, count: int, generator: Generator) -> Tensor:
+        """Breed `count` children, and return those that are not members or repeats."""
+        parents = self.selection(fitness, count + count % 2, generator)
+        children = self._offspring(parents, generator)[:count]
+        return _distinct(torch.cat([self.genomes, children]))[len(self.genomes) :]
+
+    def tell(self, children: Tensor, fitness: Tensor) -> Tensor:
+        """Keep the best of members and children, best first, and return their rows of `fitness`.
+
+        `fitness` covers the members and then the children. A tie goes to the member.
+        """
+        order = operators.comparable(fitness).argsort(descending=True, stable=True)
+        survivors = order[: len(self.genomes)]
+        self.genomes = torch.cat([self.genomes, children])[survivors]
+        return survivors
+
+    def diversity(self) -> float:
+        """The share of genes in which two different members differ, on average."""
+        size, genes = self.genomes.shape
+        differences = (self.genomes[:, None] != self.genomes).sum().item()
+        return differences / (size * (size - 1) * genes)

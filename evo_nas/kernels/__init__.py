@@ -1,0 +1,34 @@
+"""The operations that cells are made of, in a plain form and in a fast one for CPUs."""
+
+from typing import TYPE_CHECKING, TypeAlias
+
+import torch
+from torch import Tensor
+
+from evo_nas.kernels.plain import PlainKernels
+
+if TYPE_CHECKING:
+    from evo_nas.kernels.packed import PackedKernels
+
+Kernels: TypeAlias = "PlainKernels | PackedKernels"
+
+# A packed batch is padded to 16 images, which costs more than it saves on a handful.
+_FEWEST_PACKED_IMAGES = 4
+
+
+def kernels_for(images: Tensor) -> Kernels:
+    """The fastest form that can process this batch. Tracers and exporters get the plain one."""
+    if (
+        images.device.type != "cpu"
+        or images.dtype != torch.float32
+        or torch.is_autocast_enabled("cpu")
+        or torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or len(images) < _FEWEST_PACKED_IMAGES
+    ):
+        # len() would fix the batch size of an exported graph.
+        return PlainKernels(images.shape[0])
+    # Imported late, so that a run on a GPU never loads Numba.
+    from evo_nas.kernels.packed import PackedKernels
+
+    return PackedKernels(len(images))

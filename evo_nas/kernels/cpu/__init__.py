@@ -1,0 +1,1 @@
+"""Numba kernels over packed feature maps: (blocks, channels, height, width, LANES) float32."""

@@ -1,0 +1,36 @@
+"""Memory for feature maps, reused most recently freed first.
+
+malloc either returns each map to the kernel, which then faults every page in again, or fragments
+its heap to several times the live size. The buffer freed last is also likely to be in the cache.
+"""
+
+import math
+import weakref
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evo_nas.kernels.cpu.simd import LANES, Array
+
+
+# A network has a few sizes of map. Those no longer in use fall out, and their memory is freed.
+@lru_cache(maxsize=12)
+def _free_buffers(size: int) -> list[Array]:
+    return []
+
+
+def new_maps(*shape: int) -> Tensor:
+    """Uninitialised float32 that starts on a cache line."""
+    size = math.prod(shape)
+    free = _free_buffers(size)
+    try:
+        buffer = free.pop()
+    except IndexError:
+        buffer = np.empty(size + LANES, np.float32)
+        buffer = buffer[-buffer.ctypes.data // 4 % LANES :][:size]
+    # The tensor's storage holds the only reference to this view, however many tensors share it.
+    view = buffer.reshape(shape)
+    weakref.finalize(view, free.append, buffer)
+    return torch.from_numpy(view)

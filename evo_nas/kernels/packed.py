@@ -1,0 +1,77 @@
+"""The operations of `plain.py` for CPUs, on maps laid out as (N / 16, C, H, W, 16).
+
+With images innermost, one SIMD register holds one pixel of 16 images. Every load is then aligned
+and every lane busy, whatever the channel count and the image size. Lanes past the end of the batch
+hold zeros throughout, so that they add nothing to BatchNorm's sums or to a weight's gradient.
+"""
+
+from collections.abc import Sequence
+
+import numba
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from evo_nas.kernels.cpu import functions
+from evo_nas.kernels.cpu.simd import LANES, Array
+
+
+def _follow_torch_threads() -> None:
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    # Starting Numba's pool resets the OpenMP thread count that torch reads (Numba issue 9387).
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+
+
+class PackedKernels:
+    def __init__(self, images: int) -> None:
+        _follow_torch_threads()
+        self.images = images
+        self.blocks = -(-images // LANES)
+        self.present = (np.arange(self.blocks * LANES) < images).astype(np.float32)
+
+    def _lane_factors(self, keep: Tensor | None) -> Array:
+        if keep is None:
+            return self.present
+        factors = self.present.copy()
+        factors[: self.images] = keep.numpy()
+        return factors
+
+    def pack(self, maps: Tensor) -> Tensor:
+        if missing := self.blocks * LANES - self.images:
+            maps = F.pad(maps, (0, 0, 0, 0, 0, 0, 0, missing))
+        return maps.unflatten(0, (self.blocks, LANES)).movedim(1, -1).contiguous()
+
+    def unpack(self, maps: Tensor) -> Tensor:
+        return maps.movedim(-1, 1).flatten(0, 1)[: self.images]
+
+    def relu_depthwise(self, maps: Tensor, weight: Tensor) -> Tensor:
+        return functions.ReluDepthwise.apply(maps, weight, self.present)
+
+    def pointwise_norm(
+        self,
+        inputs: Sequence[Tensor],
+        weights: Sequence[Tensor],
+        norm: nn.BatchNorm2d,
+        relu: bool = False,
+        keep: Tensor | None = None,
+        addend: Tensor | None = None,
+    ) -> Tensor:
+        options = norm, relu, self._lane_factors(keep), self.images, torch.is_grad_enabled()
+        return functions.PointwiseNorm.apply(
+            addend, norm.weight, norm.bias, *options, *inputs, *weights
+        )
+
+    def average_pool(self, maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
+        return functions.AveragePool.apply(maps, addend, self._lane_factors(keep))
+
+    def max_pool(self, maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
+        return functions.MaxPool.apply(maps, addend, self._lane_factors(keep))
+
+    def halve(self, maps: Tensor) -> Tensor:
+        return functions.Halve.apply(maps)
+
+    def global_average(self, maps: Tensor) -> Tensor:
+        return self.unpack(maps.mean((2, 3)))

@@ -1,0 +1,54 @@
+"""Each operation in ordinary torch, on (N, C, H, W) maps. This form defines the results."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def _merge(maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
+    if keep is not None:
+        maps = maps * keep.to(maps.dtype).view(-1, 1, 1, 1)
+    return maps if addend is None else maps + addend
+
+
+class PlainKernels:
+    """Where they are taken, `keep` (N,) scales each image's result and `addend` is added to it."""
+
+    def __init__(self, images: int) -> None:
+        self.images = images
+
+    def pack(self, maps: Tensor) -> Tensor:
+        return maps
+
+    def relu_depthwise(self, maps: Tensor, weight: Tensor) -> Tensor:
+        return F.conv2d(maps.relu(), weight, padding=weight.shape[-1] // 2, groups=weight.shape[0])
+
+    def pointwise_norm(
+        self,
+        inputs: Sequence[Tensor],
+        weights: Sequence[Tensor],
+        norm: nn.BatchNorm2d,
+        relu: bool = False,
+        keep: Tensor | None = None,
+        addend: Tensor | None = None,
+    ) -> Tensor:
+        """Concatenate, ReLU if asked, convolve 1 x 1 with an (out, in) matrix an input, normalise."""
+        maps = torch.cat(list(inputs), 1) if len(inputs) > 1 else inputs[0]
+        weight = torch.cat(list(weights), 1) if len(weights) > 1 else weights[0]
+        maps = F.conv2d(maps.relu() if relu else maps, weight[:, :, None, None])
+        return _merge(norm(maps), keep, addend)
+
+    def average_pool(self, maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
+        return _merge(F.avg_pool2d(maps, 3, stride=1, padding=1), keep, addend)
+
+    def max_pool(self, maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
+        return _merge(F.max_pool2d(maps, 3, stride=1, padding=1), keep, addend)
+
+    def halve(self, maps: Tensor) -> Tensor:
+        """Average 2 x 2 windows, rounding odd sizes up."""
+        return F.avg_pool2d(maps, 2, ceil_mode=True)
+
+    def global_average(self, maps: Tensor) -> Tensor:
+        return maps.mean((2, 3))

@@ -1,0 +1,35 @@
+"""The search's TensorBoard pages: charts that combine curves, and a drawing of the best cells."""
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from evo_nas.report.cells import draw_genotype
+from evo_nas.search.callback import GeneticSearch
+from evo_nas.spaces.genotype import Genotype
+
+_CHARTS = {
+    "Search": {
+        "Fitness: minimum, mean and maximum": ["Multiline", ["fitness/(min|mean|max)"]],
+        "Best child: subset and whole validation set": ["Multiline", ["best_accuracy/.*"]],
+        "Share of each op": ["Multiline", ["op_share/.*"]],
+    }
+}
+
+
+class SearchDashboard(Callback):
+    """List it after `search`, so that it draws the generation that has just run."""
+
+    def __init__(self, search: GeneticSearch) -> None:
+        self.search = search
+        self._drawn: Genotype | None = None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert isinstance(trainer.logger, TensorBoardLogger)
+        self._writer = trainer.logger.experiment
+        self._writer.add_custom_scalars(_CHARTS)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.search.generations and self.search.best != self._drawn:
+            self._drawn = self.search.best
+            figure = draw_genotype(self._drawn)
+            self._writer.add_figure("best_cells", figure, trainer.current_epoch + 1, close=False)

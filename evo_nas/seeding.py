@@ -1,0 +1,26 @@
+"""Random draws as functions of (seed, purpose, position), so that resuming needs no saved state."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+def derive_seed(seed: int, purpose: str, position: int = 0) -> int:
+    digest = hashlib.blake2b(f"{seed}/{purpose}/{position}".encode(), digest_size=7).digest()
+    return int.from_bytes(digest)
+
+
+def generator_for(
+    seed: int, purpose: str, position: int = 0, device: torch.device | str = "cpu"
+) -> torch.Generator:
+    return torch.Generator(device).manual_seed(derive_seed(seed, purpose, position))
+
+
+@contextmanager
+def seeded_weights(seed: int) -> Iterator[None]:
+    """Seed the modules built inside, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(seed, "weights"))
+        yield

@@ -1,0 +1,1 @@
+"""Search spaces: genotypes, cells, the network around them, and architecture files."""

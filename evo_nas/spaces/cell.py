@@ -1,0 +1,122 @@
+"""The ENAS cell. One class serves the supernet and the stand-alone network."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from evo_nas.kernels import Kernels
+from evo_nas.spaces.genotype import CELL_INPUTS, OPS, Branch, CellGenotype, loose_ends
+
+NormFactory = Callable[[int], nn.BatchNorm2d]
+
+_FILTER_SIZES = {"sep_conv_3x3": 3, "sep_conv_5x5": 5}
+
+
+def _weight(*shape: int) -> nn.Parameter:
+    weight = torch.empty(shape)
+    bound = weight[0].numel() ** -0.5
+    return nn.Parameter(weight.uniform_(-bound, bound))
+
+
+def _key(position: int, branch: Branch) -> str:
+    return f"branch{position}_node{branch.source}_{branch.op}"
+
+
+class SeparableConv(nn.Module):
+    """(ReLU, depthwise, pointwise, BatchNorm) twice."""
+
+    def __init__(self, channels: int, size: int, norm: NormFactory) -> None:
+        super().__init__()
+        self.depthwise1 = _weight(channels, 1, size, size)
+        self.pointwise1 = _weight(channels, channels)
+        self.norm1 = norm(channels)
+        self.depthwise2 = _weight(channels, 1, size, size)
+        self.pointwise2 = _weight(channels, channels)
+        self.norm2 = norm(channels)
+
+    def forward(
+        self, kernels: Kernels, maps: Tensor, keep: Tensor | None, addend: Tensor | None
+    ) -> Tensor:
+        maps = kernels.relu_depthwise(maps, self.depthwise1)
+        maps = kernels.pointwise_norm([maps], [self.pointwise1], self.norm1)
+        maps = kernels.relu_depthwise(maps, self.depthwise2)
+        return kernels.pointwise_norm(
+            [maps], [self.pointwise2], self.norm2, keep=keep, addend=addend
+        )
+
+
+class Reduction(nn.Module):
+    """Halve the size and double the channels."""
+
+    def __init__(self, channels: int, norm: NormFactory) -> None:
+        super().__init__()
+        self.pointwise = _weight(2 * channels, channels)
+        self.norm = norm(2 * channels)
+
+    def forward(self, kernels: Kernels, maps: Tensor) -> Tensor:
+        return kernels.pointwise_norm([kernels.halve(maps)], [self.pointwise], self.norm)
+
+
+class Cell(nn.Module):
+    """Holds the weights of one genotype or, given a number of blocks, of every genotype.
+
+    Each candidate has tensors of its own, never a slice of a shared one, so that a candidate which
+    was not sampled has no gradient and the optimiser leaves it alone.
+    """
+
+    def __init__(self, channels: int, held: CellGenotype | int, norm: NormFactory) -> None:
+        super().__init__()
+        if isinstance(held, int):
+            outputs: Sequence[int] = range(CELL_INPUTS, CELL_INPUTS + held)
+            branches = [
+                (position, Branch(source, op))
+                for position in range(2 * held)
+                for source in range(CELL_INPUTS + position // 2)
+                for op in OPS
+            ]
+        else:
+            outputs = loose_ends(held)
+            branches = list(enumerate(branch for block in held for branch in block))
+        self.convolutions = nn.ModuleDict(
+            (_key(position, branch), SeparableConv(channels, _FILTER_SIZES[branch.op], norm))
+            for position, branch in branches
+            if branch.op in _FILTER_SIZES
+        )
+        self.projections = nn.ParameterDict(
+            {f"node{node}": _weight(channels, channels) for node in outputs}
+        )
+        self.norm = norm(channels)
+
+    def forward(
+        self,
+        kernels: Kernels,
+        older: Tensor,
+        newer: Tensor,
+        genotype: CellGenotype,
+        keeps: Tensor | None,
+    ) -> Tensor:
+        """`keeps` holds drop-path's factors, (branches, N). Skip connections are never dropped."""
+        nodes = [older, newer]
+        for index, block in enumerate(genotype):
+            # Skips go first, because the other ops add to a total as they write their result.
+            skipped = [nodes[source] for source, op in block if op == "skip_connect"]
+            total = sum(skipped[1:], skipped[0]) if skipped else None
+            for position, branch in enumerate(block, 2 * index):
+                maps, keep = nodes[branch.source], None if keeps is None else keeps[position]
+                if branch.op == "avg_pool_3x3":
+                    total = kernels.average_pool(maps, keep, total)
+                elif branch.op == "max_pool_3x3":
+                    total = kernels.max_pool(maps, keep, total)
+                elif branch.op in _FILTER_SIZES:
+                    total = self.convolutions[_key(position, branch)](kernels, maps, keep, total)
+            assert total is not None
+            nodes.append(total)
+        outputs = loose_ends(genotype)
+        return kernels.pointwise_norm(
+            [nodes[node] for node in outputs],
+            [self.projections[f"node{node}"] for node in outputs],
+            self.norm,
+            relu=True,
+            addend=newer,
+        )

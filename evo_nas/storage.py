@@ -1,0 +1,91 @@
+"""Files that are either whole or absent, and that say what they hold."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+
+from evo_nas.errors import InputError
+
+FORMAT = 1
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path` and then rename, which is atomic only within one file system."""
+    partial = path.with_name(f".{path.name}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    write_text(path, text.getvalue())
+
+
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(
+            f"{path} is a folder, not a file" if path.is_dir() else f"{path} does not exist"
+        )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    require_file(path)
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+    _check_format(path, content)
+    return content
+
+
+def save_tensors(path: Path, kind: str, content: Mapping[str, Any]) -> None:
+    with replacing(path) as file:
+        torch.save({**content, "format": FORMAT, "kind": kind}, file)
+
+
+def load_tensors(path: Path, kind: str) -> dict[str, Any]:
+    """Load onto the CPU, running no code from the file."""
+    require_file(path)
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # Damage surfaces as almost any type, from zipfile or pickle.
+        raise InputError(f"{path} is damaged, or was not written by evo-nas") from error
+    _check_format(path, content)
+    if content.get("kind") != kind:
+        raise InputError(f"{path} is of kind {content.get('kind')!r}, but {kind!r} is needed")
+    return content
+
+
+def _check_format(path: Path, content: Any) -> None:
+    found = content.get("format") if isinstance(content, dict) else None
+    if type(found) is not int or found < 1:
+        raise InputError(f"{path} has no 'format' number, which every evo-nas file carries")
+    if found > FORMAT:
+        raise InputError(f"{path} has format {found}, newer than {FORMAT}: upgrade evo-nas")

@@ -1,0 +1,1 @@
+"""Training on Lightning: the shared step, optimisers, schedules, checkpoints and progress."""

@@ -1,0 +1,23 @@
+"""The device and the precision that suit this machine."""
+
+import torch
+
+from evo_nas.errors import InputError
+
+
+def choose_device(accelerator: str) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    wanted = {"auto": list(present), "gpu": ["cuda", "mps"]}.get(accelerator, [accelerator])
+    for name in wanted:
+        if present[name]:
+            return torch.device(name)
+    raise InputError(f"trainer.accelerator={accelerator}, but torch finds no such device here")
+
+
+def choose_precision(precision: str, device: torch.device) -> str:
+    """On a CPU the packed kernels, which are float32, beat torch's in bfloat16."""
+    if precision != "auto":
+        return {"32": "32-true"}.get(precision, precision)
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return "bf16-mixed"
+    return "32-true"

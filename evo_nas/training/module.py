@@ -1,0 +1,103 @@
+"""The training step that the supernet and the final network share."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from evo_nas.errors import TrainingError
+from evo_nas.seeding import generator_for
+from evo_nas.spaces.genotype import Genotype
+from evo_nas.spaces.network import Network
+from evo_nas.spaces.noise import Noise
+
+
+class TrainingModule(LightningModule):
+    """`schedule(step, steps)` scales the optimiser's learning rate.
+
+    `history` has a row for each epoch so far. Hooks and callbacks add to the last row, which is
+    logged when the epoch ends.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        *,
+        optimizer: Callable[[Network], torch.optim.Optimizer],
+        schedule: Callable[[int, int], float],
+        label_smoothing: float = 0.0,
+        drop_path: float = 0.0,
+        dropout: float = 0.0,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self.network, self.make_optimizer, self.schedule = network, optimizer, schedule
+        self.label_smoothing, self.drop_path, self.dropout = label_smoothing, drop_path, dropout
+        self.seed = seed
+        self.history: list[dict[str, float]] = []
+
+    def genotype_for(self, step: int) -> Genotype | None:
+        """The child to train at `step`. A stand-alone network has no choice to make."""
+        return None
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.make_optimizer(self.network)
+
+    def on_train_start(self) -> None:
+        self._steps = int(self.trainer.estimated_stepping_batches)
+
+    def on_train_epoch_start(self) -> None:
+        self.history.append({"epoch": self.current_epoch + 1})
+        self._loss_sum, self._images = torch.zeros((), device=self.device), 0
+        self._started = time.perf_counter()
+
+    def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
+        images, labels = batch
+        step, optimizer = self.global_step, self.trainer.optimizers[0]
+        rate = optimizer.defaults["lr"] * self.schedule(step, self._steps)
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+
+        generator = generator_for(self.seed, "noise", step, self.device)
+        noise = Noise(self.drop_path, self.dropout, generator)
+        logits = self.network(images, self.genotype_for(step), noise)
+        loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+
+        # Summed on the device, because reading it back each step would stall a GPU.
+        self._loss_sum += loss.detach() * len(labels)
+        self._images += len(labels)
+        if self.logger and (step + 1) % self.trainer.log_every_n_steps == 0:
+            self.logger.log_metrics(
+                {"steps/loss": loss.item(), "steps/learning_rate": rate}, step + 1
+            )
+        return loss
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if batch_idx + 1 < self.trainer.num_training_batches:
+            return
+        loss = self._loss_sum.item() / self._images
+        if not math.isfinite(loss):
+            raise TrainingError(
+                f"the loss became {loss} in epoch {self.current_epoch + 1}; "
+                "start again with a lower recipe.learning_rate"
+            )
+        self.images_per_second = self._images / (time.perf_counter() - self._started)
+        rate = self.trainer.optimizers[0].param_groups[0]["lr"]
+        self.history[-1].update({"train/loss": loss, "train/learning_rate": rate})
+
+    def on_train_epoch_end(self) -> None:
+        if self.logger:
+            # Timings stay out of the history, which a seed then fixes entirely.
+            row = {**self.history[-1], "train/images_per_second": self.images_per_second}
+            self.logger.log_metrics(row, step=int(row.pop("epoch")))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["history"] = self.history
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.history = checkpoint["history"]

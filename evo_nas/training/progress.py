@@ -1,0 +1,61 @@
+"""One progress bar for the whole run, so that its time left is the run's."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from tqdm.auto import tqdm
+
+from evo_nas.training.module import TrainingModule
+
+
+def progress_bar(description: str, total: int, done: int = 0, enabled: bool = True) -> Any:
+    return tqdm(
+        desc=description,
+        total=total,
+        initial=done,
+        disable=not enabled,
+        # The mean rate since the start includes the pauses for scoring between epochs.
+        smoothing=0,
+        mininterval=0.2 if sys.stderr.isatty() else 30,
+        dynamic_ncols=True,
+        bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}",
+    )
+
+
+class RunProgressBar(ProgressBar):
+    """`shown` maps columns of the history to their captions."""
+
+    def __init__(self, shown: Mapping[str, str]) -> None:
+        super().__init__()
+        self.shown = shown
+        self._bar: Any = None
+
+    def disable(self) -> None:
+        """Lightning calls this on ranks other than 0, which a run on one device does not have."""
+
+    def _show(self, trainer: Trainer, module: LightningModule, epoch: int) -> None:
+        assert isinstance(module, TrainingModule)
+        row = module.history[-1] if module.history else {}
+        figures = [f"{caption} {row[key]:.3f}" for key, caption in self.shown.items() if key in row]
+        self._bar.set_description_str(f"epoch {epoch}/{trainer.max_epochs}", refresh=False)
+        self._bar.set_postfix_str(", ".join(figures), refresh=False)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._bar = progress_bar("", int(trainer.estimated_stepping_batches), trainer.global_step)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._show(trainer, pl_module, trainer.current_epoch + 1)
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        self._bar.update()
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._show(trainer, pl_module, trainer.current_epoch)
+        self._bar.close()
+
+    def on_exception(self, *_: Any, **__: Any) -> None:
+        if self._bar is not None:
+            self._bar.close()
