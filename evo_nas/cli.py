@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import re
 import shlex
 import signal
 import sys
@@ -13,7 +12,7 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException, OverrideParseException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -28,6 +27,7 @@ _PACKAGE = Path(__file__).parent
 # A wheel carries conf/ inside the package, and a checkout beside it.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
+_EXPECTED = (InputError, TrainingError, OSError, HydraException, OmegaConfBaseException)
 _FLAGS_WITH_VALUES = {"--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--info", "-i"}
 
 
@@ -82,6 +82,7 @@ def _config_of_job(schema: type[RunConfig], composed: DictConfig) -> RunConfig:
         config.out = str(Path(job.sweep.dir) / str(job.job.num))
     if config.resume:
         defaults, typed = values(schema()), {_key_of(override) for override in job.overrides.task}
+        typed |= {f"{group}.name" for group in typed}
         chosen = {k: v for k, v in values(config).items() if k in typed or v != defaults[k]}
         config = saved.build(schema, values(saved.load(schema, config.out)) | chosen)
     validate(config)
@@ -97,8 +98,14 @@ def _run(name: str, arguments: list[str]) -> None:
 
     @hydra.main(str(CONF), name, version_base="1.3")
     def task(composed: DictConfig) -> None:
-        config = _config_of_job(schema, composed)
-        getattr(importlib.import_module(f"evo_nas.stages.{name}"), name)(config)
+        try:
+            config = _config_of_job(schema, composed)
+            getattr(importlib.import_module(f"evo_nas.stages.{name}"), name)(config)
+        except _EXPECTED as error:
+            # In a sweep, Hydra goes on to the other jobs and then names the one that failed.
+            if HydraConfig.get().mode == RunMode.MULTIRUN:
+                raise
+            _fail(_describe(error))
 
     # With this Hydra raises its errors, instead of printing them with a traceback.
     os.environ["HYDRA_FULL_ERROR"] = "1"
@@ -107,16 +114,16 @@ def _run(name: str, arguments: list[str]) -> None:
 
 
 def _describe(error: BaseException) -> str:
-    """The cause among Hydra's and OmegaConf's many lines."""
+    """The message, or for Hydra and OmegaConf the cause among their many lines."""
     cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
     if isinstance(cause, OmegaConfBaseException):
         return f"{cause.full_key}: {str(cause).splitlines()[0]}"
     if isinstance(error, OverrideParseException):
         return f"cannot read {shlex.quote(error.override)}: {str(error).splitlines()[0]}"
-    if missing := re.search(r"Could not find '(\w+)/(.*)'", str(error)):
-        options = ", ".join(getattr(error, "options", None) or [])
-        return f"{missing[1]}={missing[2]} is not one of {options}"
-    return " ".join(str(error).splitlines()[:2])
+    if isinstance(error, MissingConfigException) and error.options:
+        chosen = str(error.missing_cfg_file).replace("/", "=", 1)
+        return f"{chosen} is not one of {', '.join(error.options)}"
+    return str(error).splitlines()[0] if isinstance(error, HydraException) else str(error)
 
 
 def _fail(message: str, code: int = 1) -> NoReturn:
@@ -141,9 +148,7 @@ def main(arguments: list[str] | None = None) -> None:
         signal.signal(signal.SIGTERM, _exit_on_signal)
         try:
             _run(name, rest)
-        except (InputError, TrainingError, OSError) as error:
-            _fail(str(error))
-        except (HydraException, OmegaConfBaseException) as error:
+        except _EXPECTED as error:
             _fail(_describe(error))
         except KeyboardInterrupt:
             _fail("interrupted", 128 + signal.SIGINT)

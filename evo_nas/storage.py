@@ -55,10 +55,19 @@ def require_file(path: Path) -> None:
         )
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in content:
+            raise ValueError(f"the key {key!r} appears twice in one object")
+        content[key] = value
+    return content
+
+
 def read_json(path: Path) -> dict[str, Any]:
     require_file(path)
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from error
     _check_format(path, content)

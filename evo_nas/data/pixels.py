@@ -11,6 +11,7 @@ Array = np.ndarray[Any, Any]
 
 _USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0), (0.0, 65535.0))
 _IMAGES_PER_CONVERSION = 1024
+_FEWEST_LEVELS = 8
 # A factor this large between the splits' spreads is a change of units, not of content.
 _MOST_SCALE_MISMATCH = 16
 
@@ -30,7 +31,8 @@ def channels_last(images: Array, name: str) -> Array:
     if images.dtype.kind == "f" and not np.isfinite([images.min(), images.max()]).all():
         broken = np.flatnonzero(~np.isfinite(images).reshape(len(images), -1).all(1))
         raise InputError(
-            f"{name} has NaN or infinite pixels in {len(broken)} of its images, first in image {broken[0]}"
+            f"{name} has NaN or infinite pixels in {len(broken)} of its images, "
+            f"first in image {broken[0]}"
         )
     if images.ndim == 3:
         return images[..., None]
@@ -39,7 +41,7 @@ def channels_last(images: Array, name: str) -> Array:
 
 
 def pixel_range(train: Array) -> tuple[float, float]:
-    """The values to store as 0 and 255: a usual range if the images fill half of it, or their own."""
+    """The values stored as 0 and 255: a usual range if the images fill half of it, or theirs."""
     if train.dtype == np.uint8 and train.max() > 1:
         return 0.0, 255.0
     lowest, highest = float(train.min()), float(train.max())
@@ -59,13 +61,15 @@ def to_uint8(images: Array, low: float, high: float) -> Array:
     return converted
 
 
-def check_contrast(stored: Array, low: float, high: float) -> None:
-    """Refuse images that are blank, or that one stray value has squeezed into a single level."""
+def check_contrast(stored: Array, original: Array) -> None:
+    """Refuse images that are blank, or that a stray value has squeezed into a few levels."""
+    low, high = original.min(), original.max()
     sample = stored[:: max(1, len(stored) // 256)]
-    if np.median(np.ptp(sample, axis=(1, 2, 3))) <= 1 and np.median(np.ptp(sample, axis=0)) <= 1:
+    levels = max(np.median(np.ptp(sample, axis=axes)) for axes in ((1, 2, 3), 0))
+    if low == high or (original.dtype.itemsize > 1 and levels < _FEWEST_LEVELS):
         raise InputError(
-            f"x_train's images are blank within its range of {low:g} to {high:g}; "
-            "look for a stray extreme pixel, such as a no-data value"
+            f"x_train's images are nearly blank within its range of {low:g} to {high:g}; "
+            "clip any stray extreme pixel, such as a no-data value"
         )
 
 

@@ -25,6 +25,8 @@ _TORCHVISION_CLASSES = {
 def read_source(name: str, path: Path | None) -> Arrays:
     """x_train and y_train and, where the source has them, x_test, y_test and classes."""
     if name == "digits":
+        if path is not None:
+            raise InputError("data=digits reads no file: add data=npz to use data.path")
         return _read_digits()
     if path is None:
         raise InputError(f"data={name} needs data.path=")

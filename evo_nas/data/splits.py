@@ -54,7 +54,7 @@ def make_splits(
         )
 
     train = image_set(x_train, y_train, "y_train")
-    pixels.check_contrast(train.pixels.numpy(), *pixel_range)
+    pixels.check_contrast(train.pixels.numpy(), x_train)
     if "x_test" in arrays:
         x_test = pixels.channels_last(arrays["x_test"], "x_test")
         pixels.check_like_train(x_test, x_train)

@@ -36,7 +36,7 @@ def tournament_selection(fitness: Tensor, count: int, generator: Generator, size
 def exchange_bits(
     parents: Tensor, bits: Tensor, probability: float | Tensor, generator: Generator
 ) -> Tensor:
-    """With `probability`, let each pair of neighbouring rows swap the bits set in its `bits` row."""
+    """With `probability`, each pair of neighbouring rows swaps the bits set in its `bits` row."""
     pairs = parents.unflatten(-2, (-1, 2))
     crossed = uniform(generator, *bits.shape[:-1]) < probability
     difference = (pairs[..., 0, :] ^ pairs[..., 1, :]) & bits * crossed.unsqueeze(-1)

@@ -34,7 +34,7 @@ class PlainKernels:
         keep: Tensor | None = None,
         addend: Tensor | None = None,
     ) -> Tensor:
-        """Concatenate, ReLU if asked, convolve 1 x 1 with an (out, in) matrix an input, normalise."""
+        """ReLU if asked, a 1 x 1 convolution with an (out, in) matrix an input, and BatchNorm."""
         maps = torch.cat(list(inputs), 1) if len(inputs) > 1 else inputs[0]
         weight = torch.cat(list(weights), 1) if len(weights) > 1 else weights[0]
         maps = F.conv2d(maps.relu() if relu else maps, weight[:, :, None, None])

@@ -65,7 +65,9 @@ class Cell(nn.Module):
     was not sampled has no gradient and the optimiser leaves it alone.
     """
 
-    def __init__(self, channels: int, held: CellGenotype | int, norm: NormFactory) -> None:
+    def __init__(
+        self, channels: int, held: CellGenotype | int, norm: NormFactory, reduces: bool
+    ) -> None:
         super().__init__()
         if isinstance(held, int):
             outputs: Sequence[int] = range(CELL_INPUTS, CELL_INPUTS + held)
@@ -78,10 +80,15 @@ class Cell(nn.Module):
         else:
             outputs = loose_ends(held)
             branches = list(enumerate(branch for block in held for branch in block))
+        reads_older = any(branch.source == 0 for _, branch in branches)
+        self.reduce_older = Reduction(channels // 2, norm) if reduces and reads_older else None
+        self.reduce_newer = Reduction(channels // 2, norm) if reduces else None
         self.convolutions = nn.ModuleDict(
-            (_key(position, branch), SeparableConv(channels, _FILTER_SIZES[branch.op], norm))
-            for position, branch in branches
-            if branch.op in _FILTER_SIZES
+            {
+                _key(position, branch): SeparableConv(channels, _FILTER_SIZES[branch.op], norm)
+                for position, branch in branches
+                if branch.op in _FILTER_SIZES
+            }
         )
         self.projections = nn.ParameterDict(
             {f"node{node}": _weight(channels, channels) for node in outputs}
@@ -95,8 +102,15 @@ class Cell(nn.Module):
         newer: Tensor,
         genotype: CellGenotype,
         keeps: Tensor | None,
-    ) -> Tensor:
-        """`keeps` holds drop-path's factors, (branches, N). Skip connections are never dropped."""
+    ) -> tuple[Tensor, Tensor]:
+        """Return the next cell's two inputs.
+
+        `keeps` holds drop-path's factors, (branches, N). Skip connections are never dropped.
+        """
+        if self.reduce_older and any(source == 0 for block in genotype for source, _ in block):
+            older = self.reduce_older(kernels, older)
+        if self.reduce_newer:
+            newer = self.reduce_newer(kernels, newer)
         nodes = [older, newer]
         for index, block in enumerate(genotype):
             # Skips go first, because the other ops add to a total as they write their result.
@@ -113,7 +127,7 @@ class Cell(nn.Module):
             assert total is not None
             nodes.append(total)
         outputs = loose_ends(genotype)
-        return kernels.pointwise_norm(
+        return newer, kernels.pointwise_norm(
             [nodes[node] for node in outputs],
             [self.projections[f"node{node}"] for node in outputs],
             self.norm,

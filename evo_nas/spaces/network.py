@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from evo_nas.kernels import Kernels, kernels_for
-from evo_nas.spaces.cell import Cell, NormFactory, Reduction
+from evo_nas.spaces.cell import Cell, NormFactory
 from evo_nas.spaces.genotype import Genotype
 from evo_nas.spaces.noise import Noise
 
@@ -67,14 +67,15 @@ class Network(nn.Module):
         self.register_buffer("mean", torch.zeros(skeleton.input_shape[0], 1, 1))
         self.register_buffer("std", torch.ones(skeleton.input_shape[0], 1, 1))
         self.stem = _stem(skeleton, norm)
-        self.cells, self.reductions = nn.ModuleList(), nn.ModuleList()
+        self.cells = nn.ModuleList()
         channels = skeleton.channels
         for stage in range(STAGES):
             if stage:
-                self.reductions.extend(Reduction(channels, norm) for _ in range(2))
                 channels *= 2
-                self.cells.append(Cell(channels, reduction, norm))
-            self.cells.extend(Cell(channels, normal, norm) for _ in range(skeleton.cells_per_stage))
+                self.cells.append(Cell(channels, reduction, norm, reduces=True))
+            self.cells.extend(
+                Cell(channels, normal, norm, reduces=False) for _ in range(skeleton.cells_per_stage)
+            )
         self.classifier = nn.Linear(channels, skeleton.classes)
 
     def set_normalisation(self, mean: Tensor, std: Tensor) -> None:
@@ -100,16 +101,12 @@ class Network(nn.Module):
         self, kernels: Kernels, embedded: Tensor, genotype: Genotype, noise: Noise | None = None
     ) -> Tensor:
         older = newer = embedded
-        reductions = iter(self.reductions)
-        for number, cell in enumerate(self.cells, 1):
-            chosen = genotype.normal
-            if number % (self.skeleton.cells_per_stage + 1) == 0:
-                chosen = genotype.reduction
-                older, newer = next(reductions)(kernels, older), next(reductions)(kernels, newer)
+        for cell in self.cells:
+            chosen = genotype.reduction if cell.reduce_newer else genotype.normal
             keeps = None
             if noise and noise.drop_path:
                 keeps = noise.keep_factors(noise.drop_path, 2 * len(chosen), kernels.images)
-            older, newer = newer, cell(kernels, older, newer, chosen, keeps)
+            older, newer = cell(kernels, older, newer, chosen, keeps)
         features = kernels.global_average(newer.relu())
         if noise and noise.dropout:
             features = features * noise.keep_factors(noise.dropout, *features.shape)

@@ -71,10 +71,7 @@ class TrainingModule(LightningModule):
         # Summed on the device, because reading it back each step would stall a GPU.
         self._loss_sum += loss.detach() * len(labels)
         self._images += len(labels)
-        if self.logger and (step + 1) % self.trainer.log_every_n_steps == 0:
-            self.logger.log_metrics(
-                {"steps/loss": loss.item(), "steps/learning_rate": rate}, step + 1
-            )
+        self.log_dict({"steps/loss": loss.detach(), "steps/learning_rate": rate})
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:

@@ -44,7 +44,7 @@ class Muon(torch.optim.AdamW):
         momentum: float,
         weight_decay: float,
     ) -> None:
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": matrices},
             {"params": [weight for weight in others if weight.ndim > 1]},
             {"params": [weight for weight in others if weight.ndim <= 1], "weight_decay": 0.0},
@@ -95,7 +95,8 @@ def make_optimizer(
             nesterov=momentum > 0,
             foreach=True,
         )
-    matrices, others = [], []
+    matrices: list[nn.Parameter] = []
+    others: list[nn.Parameter] = []
     for weight in network.parameters():
         hidden = weight.ndim == 2 and weight is not network.classifier.weight
         (matrices if hidden else others).append(weight)

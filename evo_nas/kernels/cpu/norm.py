@@ -61,7 +61,7 @@ def normalise(
 
 @kernel
 def gradient_sums(maps: Array, moments: Array, keep: Array, grad: Array, sums: Array) -> None:
-    """Add the sums of keep * grad, and of that times the centred maps, to (workers, channels, 2)."""
+    """Add the sums of keep * grad, and of that times maps - mean, to (workers, channels, 2)."""
     for worker in prange(len(sums)):
         blocks, channels, height, width, _ = maps.shape
         for plane in share(worker, len(sums), blocks * channels):

@@ -70,7 +70,7 @@ def _padded(weight: Array) -> Array:
 
 @helper
 def _prefetch_patch(maps: Array, block: int, row: int, first: int) -> None:
-    """Four channels of a group. A tile's rows are too many and too short for the hardware to guess."""
+    """Four channels of a group. A tile has more rows than the hardware can follow."""
     for channel in range(row, row + 4):
         for pixel in range(GROUP):
             prefetch(maps, _row_start(maps, block, channel, first + pixel))

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+from evo_nas import cli
+from evo_nas.evolution.operators import random_genomes
+from evo_nas.spaces.genotype import decode, gene_choices
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+SMALL = {
+    "search": (
+        "trainer.max_epochs=3 trainer.limit_train_batches=3 recipe.batch_size=16 space.blocks=2 "
+        "supernet.channels=4 supernet.cells_per_stage=1 network.channels=6 "
+        "network.cells_per_stage=1 ga.population_size=4 ga.generation_size=4 ga.scoring_images=12"
+    ),
+    "retrain": "trainer.max_epochs=3 trainer.limit_train_batches=3 recipe.batch_size=16",
+}
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def genotypes():
+    def draw(count, blocks=3):
+        generator = torch.Generator().manual_seed(1)
+        genomes = random_genomes(torch.tensor(gene_choices(blocks)), count, generator)
+        return [decode(genes) for genes in genomes.tolist()]
+
+    return draw
+
+
+@pytest.fixture
+def arrays():
+    """Three classes of 6 x 10 colour images, each bright in a channel of its own."""
+    random = np.random.default_rng(0)
+
+    def split(count):
+        labels = np.arange(count) % 3
+        images = random.integers(0, 156, (count, 6, 10, 3)) + 100 * np.eye(3)[labels, None, None]
+        return images.astype(np.uint8), labels
+
+    (x_train, y_train), (x_test, y_test) = split(180), split(30)
+    return {"x_train": x_train, "y_train": y_train, "x_test": x_test, "y_test": y_test}
+
+
+@pytest.fixture
+def npz(arrays, tmp_path):
+    """Saves `arrays` with changes, None dropping an array, and returns the data's settings."""
+
+    def save(name="images.npz", **changes):
+        kept = {key: value for key, value in (arrays | changes).items() if value is not None}
+        np.savez(tmp_path / name, **kept)
+        return "data=npz", f"data.path={tmp_path / name}"
+
+    return save
+
+
+@pytest.fixture
+def run():
+    """The real command on its real configs, shrunk."""
+
+    def command(name, *overrides):
+        small = SMALL.get(name, "").split()
+        cli.main([name, *small, *overrides])
+
+    return command
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Runs a command that must fail with one line, and returns that line."""
+
+    def command(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            cli.main(list(arguments))
+        assert stop.value.code not in (0, None)
+        (line,) = capsys.readouterr().err.splitlines()
+        return line
+
+    return command

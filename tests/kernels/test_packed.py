@@ -1,0 +1,137 @@
+"""Each packed op against its plain form in float64: values, gradients and running statistics."""
+
+import copy
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+from evo_nas.kernels import kernels_for
+from evo_nas.kernels.cpu.buffers import new_maps
+from evo_nas.kernels.packed import PackedKernels
+from evo_nas.kernels.plain import PlainKernels
+
+
+class Operands(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.small = nn.Parameter(torch.randn(channels, 1, 3, 3))
+        self.large = nn.Parameter(torch.randn(channels, 1, 5, 5))
+        self.square = nn.Parameter(torch.randn(channels, channels))
+        self.other = nn.Parameter(torch.randn(channels, channels))
+        self.tall = nn.Parameter(torch.randn(2 * channels, channels))
+        self.norm = nn.BatchNorm2d(channels)
+        self.wide_norm = nn.BatchNorm2d(2 * channels, track_running_stats=False)
+        for norm in (self.norm, self.wide_norm):
+            nn.init.normal_(norm.weight)
+            nn.init.normal_(norm.bias)
+        self.norm.running_mean.normal_()
+        self.norm.running_var.uniform_(0.5, 2)
+
+
+OPS = {
+    "depthwise 3x3": lambda k, w, x, y, keep: k.relu_depthwise(x, w.small),
+    "depthwise 5x5": lambda k, w, x, y, keep: k.relu_depthwise(x, w.large),
+    "average pool": lambda k, w, x, y, keep: k.average_pool(x, None, None),
+    "average pool, merged": lambda k, w, x, y, keep: k.average_pool(x, keep, y),
+    "max pool": lambda k, w, x, y, keep: k.max_pool(x, None, None),
+    "max pool, merged": lambda k, w, x, y, keep: k.max_pool(x, keep, y),
+    "max pool with ties": lambda k, w, x, y, keep: k.max_pool(
+        x + (x.round() - x).detach(), None, None
+    ),
+    "max pool of max pool": lambda k, w, x, y, keep: k.max_pool(k.max_pool(x, None, None), keep, x),
+    "halve": lambda k, w, x, y, keep: k.halve(x),
+    "pointwise, widening": lambda k, w, x, y, keep: k.pointwise_norm([x], [w.tall], w.wide_norm),
+    "pointwise, merged": lambda k, w, x, y, keep: k.pointwise_norm(
+        [x], [w.square], w.norm, keep=keep, addend=y
+    ),
+    "pointwise, two inputs": lambda k, w, x, y, keep: k.pointwise_norm(
+        [x, y], [w.square, w.other], w.norm, relu=True, addend=x
+    ),
+    "pointwise, running statistics": lambda k, w, x, y, keep: k.pointwise_norm(
+        [x], [w.square], w.norm.eval()
+    ),
+    "separable, padding stays out": lambda k, w, x, y, keep: k.pointwise_norm(
+        [k.relu_depthwise(k.pointwise_norm([x], [w.square], w.norm), w.large)],
+        [w.tall],
+        w.wide_norm,
+    ),
+}
+SHAPES = [(16, 4, 8, 8), (37, 5, 7, 11), (9, 3, 1, 1), (20, 21, 2, 35), (33, 2, 13, 3)]
+
+
+def assert_near(fast, plain):
+    assert (fast is None) == (plain is None)
+    if plain is not None:
+        scale = max(plain.abs().max().item(), 1.0)
+        torch.testing.assert_close(fast.double(), plain, rtol=0, atol=2e-4 * scale)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("name", OPS)
+def test_packed_matches_plain(name, shape):
+    weights = Operands(shape[1])
+    exact = copy.deepcopy(weights).double()
+    inputs = [torch.randn(shape, requires_grad=True) for _ in range(2)]
+    doubles = [maps.detach().double().requires_grad_() for maps in inputs]
+    keep = torch.tensor([0.0, 1.25, 1.25]).repeat(shape[0])[: shape[0]]
+    packed = PackedKernels(shape[0])
+
+    fast = packed.unpack(OPS[name](packed, weights, *map(packed.pack, inputs), keep))
+    plain = OPS[name](PlainKernels(shape[0]), exact, *doubles, keep)
+    assert_near(fast, plain)
+    assert_near(weights.norm.running_mean, exact.norm.running_mean)
+    assert_near(weights.norm.running_var, exact.norm.running_var)
+
+    grad = torch.randn(plain.shape)
+    fast.backward(grad)
+    plain.backward(grad.double())
+    pairs = zip([*inputs, *weights.parameters()], [*doubles, *exact.parameters()], strict=True)
+    for ours, reference in pairs:
+        assert_near(ours.grad, reference.grad)
+
+    with torch.no_grad():
+        in_place = OPS[name](packed, weights, *map(packed.pack, inputs), keep)
+    assert_near(packed.unpack(in_place), plain)
+
+
+def test_global_average_matches_plain():
+    maps, packed = torch.randn(19, 3, 4, 5), PackedKernels(19)
+    torch.testing.assert_close(packed.global_average(packed.pack(maps)), maps.mean((2, 3)))
+
+
+def test_relu_does_not_hide_a_nan():
+    packed = PackedKernels(4)
+    maps = packed.pack(torch.full((4, 1, 2, 2), torch.nan))
+    assert packed.unpack(packed.relu_depthwise(maps, torch.ones(1, 1, 3, 3))).isnan().all()
+
+
+def test_only_float32_batches_on_the_cpu_are_packed():
+    images = torch.zeros(16, 1, 2, 2)
+    assert isinstance(kernels_for(images), PackedKernels)
+    for other in (images.double(), images.to("meta"), images[:1]):
+        assert isinstance(kernels_for(other), PlainKernels)
+    with torch.autocast("cpu"):
+        assert isinstance(kernels_for(images), PlainKernels)
+
+
+def test_a_buffer_is_reused_only_after_its_last_view_is_gone():
+    maps = new_maps(7, 16)
+    address, view = maps.data_ptr(), maps[1:].detach()
+    assert address % 64 == 0
+    del maps
+    other = new_maps(7, 16)
+    assert other.data_ptr() != address
+    del view
+    assert new_maps(7, 16).data_ptr() == address
+
+
+def test_the_kernels_keep_to_the_threads_that_torch_was_given():
+    program = (
+        "import torch, numba; torch.set_num_threads(1)\n"
+        "from evo_nas.kernels.packed import PackedKernels; PackedKernels(16)\n"
+        "print(torch.get_num_threads(), numba.get_num_threads())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1", "1"]

@@ -1,0 +1,79 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from evo_nas.config.schema import RetrainConfig, TrainerConfig
+from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.network import Skeleton
+from evo_nas.stages.retrain import retrain
+from evo_nas.training.classifier import Classifier
+
+SCRIPT = Path(__file__).parents[2] / "scripts" / "retrain.py"
+
+
+@pytest.fixture(autouse=True)
+def architecture(isolated, genotypes):
+    Architecture(genotypes(1)[0], Skeleton(12, 1, 1, (3, 32, 32), 100)).save(Path("a.json"))
+
+
+def metrics(folder):
+    return json.loads(Path(folder, "metrics.json").read_text())
+
+
+def test_it_learns_the_digits_with_an_architecture_from_other_data():
+    result = retrain(RetrainConfig(architecture="a.json", trainer=TrainerConfig(max_epochs=8)))
+    assert result.metrics["test_accuracy"] > 0.93
+    assert result.classifier.network.skeleton == Skeleton(12, 1, 1, (1, 8, 8), 10)
+
+
+def test_the_saved_model_gives_the_reported_accuracy_and_size(run, npz, arrays):
+    labels = np.where(np.arange(30) < 7, 0, arrays["y_test"])
+    data = npz(y_test=labels, classes=np.array(["red", "green", "blue"]))
+    run("retrain", *data, "architecture=a.json", "out=run", "trainer.max_epochs=10")
+    classifier = Classifier.load("run/model.pt")
+    images = torch.from_numpy(arrays["x_test"]).permute(0, 3, 1, 2) / 255
+    predicted = [classifier.network(image[None]).argmax().item() for image in images]
+    assert predicted == arrays["y_test"].tolist()
+    assert metrics("run")["test_accuracy"] == pytest.approx(26 / 30, abs=1e-6)
+    assert metrics("run")["params"] == sum(w.numel() for w in classifier.network.parameters())
+    assert classifier.classes == ["red", "green", "blue"]
+
+
+@pytest.mark.parametrize("key", ["drop_path", "dropout", "cutout", "shift", "label_smoothing"])
+def test_each_regulariser_is_on_by_default(key, run, npz):
+    common = (*npz(), "architecture=a.json", "trainer.max_epochs=1")
+    run("retrain", *common, "out=on")
+    run("retrain", *common, "out=off", f"recipe.{key}=0")
+    assert Path("on/history.csv").read_text() != Path("off/history.csv").read_text()
+
+
+def test_the_papers_preset_widens_the_network_and_trains_on_every_image(run, npz):
+    run(
+        "retrain",
+        "experiment=paper_cifar10",
+        *npz(),
+        "architecture=a.json",
+        "out=run",
+        "trainer.max_epochs=1",
+        "recipe.batch_size=256",
+    )
+    assert Architecture.load(Path("run/architecture.json")).skeleton.channels == 48
+    assert json.loads(Path("run/plan.json").read_text())["batch_size"] == 180
+    assert "validation_accuracy" not in metrics("run")
+
+
+def test_the_script_is_the_command_and_prints_no_library_noise():
+    options = ["architecture=a.json", "out=run", "trainer.max_epochs=1"]
+    done = subprocess.run(
+        [sys.executable, SCRIPT, *options, "trainer.enable_progress_bar=false"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert f"Test accuracy: {metrics('run')['test_accuracy']:.2%}" in done.stdout
+    assert done.stderr == ""
