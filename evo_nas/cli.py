@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from evo_nas.config import saved
 from evo_nas.config.commands import COMMANDS, command_help, general_help
-from evo_nas.config.fields import validate, values, walk
+from evo_nas.config.fields import values, walk
 from evo_nas.config.schema import RunConfig
 from evo_nas.errors import InputError, TrainingError, suggestion
 
@@ -85,7 +85,7 @@ def _config_of_job(schema: type[RunConfig], composed: DictConfig) -> RunConfig:
         typed |= {f"{group}.name" for group in typed}
         chosen = {k: v for k, v in values(config).items() if k in typed or v != defaults[k]}
         config = saved.build(schema, values(saved.load(schema, config.out)) | chosen)
-    validate(config)
+    saved.check(config)
     return config
 
 

@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from evo_nas.config.fields import values, walk
+from evo_nas.config.fields import validate, values, walk
 from evo_nas.config.schema import RunConfig
 from evo_nas.errors import InputError
 
@@ -55,7 +55,11 @@ def load(schema: type[Config], out: str | None) -> Config:
         raise InputError(f"{path} is from another command, or is damaged") from error
 
 
-def check_resumable(config: RunConfig) -> None:
+def check(config: RunConfig) -> None:
+    """Refuse impossible settings, and those that differ from the run that is being resumed."""
+    validate(config)
+    if not config.resume:
+        return
     before = values(load(type(config), config.out))
     changes = [
         f"{key} was {before[key]} and is now {value}"

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from evo_nas import storage
-from evo_nas.config.fields import validate
+from evo_nas.config import saved
 from evo_nas.config.schema import RetrainConfig
 from evo_nas.data.datamodule import OrderedBatches
 from evo_nas.errors import InputError
@@ -34,7 +34,7 @@ def _load_architecture(config: RetrainConfig) -> Architecture:
 @fitting.quiet_lightning()
 def retrain(config: RetrainConfig) -> RetrainResult:
     started = time.perf_counter()
-    validate(config)
+    saved.check(config)
     architecture = _load_architecture(config)
     splits = fitting.load_splits(config.data)
     architecture = architecture.adapted_to(splits.train.shape, len(splits.classes))

@@ -82,8 +82,6 @@ def _check_unused(path: Path) -> None:
 
 @contextmanager
 def open_run(name: str, config: RunConfig) -> Iterator[RunFolder]:
-    if config.resume:
-        saved.check_resumable(config)
     path = Path(config.out).expanduser() if config.out else _new_folder(name)
     if not config.resume:
         _check_unused(path)

@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 
 from evo_nas import storage
-from evo_nas.config.fields import validate, values
+from evo_nas.config import saved
+from evo_nas.config.fields import values
 from evo_nas.config.schema import DataConfig, SearchConfig, SizeConfig
 from evo_nas.data.images import Splits
 from evo_nas.evolution.operators import roulette_selection, tournament_selection
@@ -84,7 +85,7 @@ def _retrain_command(data: DataConfig, architecture: Path) -> str:
 @fitting.quiet_lightning()
 def search(config: SearchConfig) -> SearchResult:
     started = time.perf_counter()
-    validate(config)
+    saved.check(config)
     splits = fitting.load_splits(config.data)
     genetic_search = make_genetic_search(config, splits)
     with open_run("search", config) as folder:
