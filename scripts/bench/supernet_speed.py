@@ -13,6 +13,7 @@ import resource
 import statistics
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -118,6 +119,7 @@ def measure_search(options: argparse.Namespace) -> tuple[Measurement, Children]:
 def measure_nni(
     options: argparse.Namespace, children: Children, channels_last: bool
 ) -> Measurement:
+    warnings.filterwarnings("ignore", module="nni")
     from nni.nas.hub.pytorch import ENAS
     from nni.nas.oneshot.pytorch.supermodule.base import BaseSuperNetModule
     from nni.nas.strategy import RandomOneShot
