@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := outputs/demo-$(shell date +%Y-%m-%d_%H-%M-%S)
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test lint bench bench-evolve
 
 setup: .venv/installed
 
@@ -26,8 +26,15 @@ lint: setup
 # NNI's pins clash with a current stack, so it lives apart and without its dependencies' pins.
 .peers/nni: | setup
 	$(BIN)/pip install --quiet --no-deps --target $@ nni==3.0 typeguard==4.1.2 astor colorama \
-		json_tricks nvidia_ml_py prettytable wcwidth psutil requests urllib3 certifi \
-		charset_normalizer idna schema websockets cloudpickle pandas python-dateutil
+		json_tricks nvidia_ml_py prettytable wcwidth requests urllib3 certifi \
+		charset_normalizer idna schema websockets cloudpickle
 
 bench: .peers/nni
 	PYTHONPATH=.peers/nni $(BIN)/python scripts/bench/supernet_speed.py
+
+.peers/evolution: | setup
+	$(BIN)/pip install --quiet --no-deps --target $@ deap moocore cffi pycparser pygad cloudpickle \
+		evotorch gymnasium farama-notifications
+
+bench-evolve: .peers/evolution
+	PYTHONPATH=.peers/evolution $(BIN)/python scripts/bench/evolve_speed.py

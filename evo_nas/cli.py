@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import shlex
 import signal
 import sys
@@ -28,7 +29,18 @@ _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 _EXPECTED = (InputError, TrainingError, OSError, HydraException, OmegaConfBaseException)
-_FLAGS_WITH_VALUES = {"--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--info", "-i"}
+_FLAGS_WITH_VALUES = {
+    "--cfg",
+    "-c",
+    "--package",
+    "-p",
+    "--config-dir",
+    "-cd",
+    "--config-name",
+    "-cn",
+    "--info",
+    "-i",
+}
 
 
 def _key_of(override: str) -> str:
@@ -49,15 +61,13 @@ def _check_key(name: str, key: str) -> None:
 
 
 def _for_hydra(name: str, arguments: list[str]) -> list[str]:
-    """Put flags first, as Hydra's parser needs, and quote paths so that any character is text."""
-    paths = {key for key, _, entry in walk(COMMANDS[name].schema()) if entry.metadata["path"]}
+    """Put flags first, as Hydra's parser needs, and quote paths and column names."""
+    declared = {key: entry.metadata for key, _, entry in walk(COMMANDS[name].schema())}
     sweeping = bool({"-m", "--multirun"} & set(arguments))
     flags, overrides = [], []
     for before, argument in zip(["", *arguments], arguments, strict=False):
         key, (prefix, equals, value) = _key_of(argument), argument.partition("=")
-        if argument.startswith("--") and key[2:].replace("-", "_") in values(
-            COMMANDS[name].schema()
-        ):
+        if argument.startswith("--") and key[2:].replace("-", "_") in declared:
             raise InputError(f"write {key[2:].replace('-', '_')}=VALUE, without the dashes")
         if argument.startswith("-") or before in _FLAGS_WITH_VALUES:
             flags.append(argument)
@@ -65,8 +75,8 @@ def _for_hydra(name: str, arguments: list[str]) -> list[str]:
         if not equals:
             raise InputError(f"{argument!r} is not of the form KEY=VALUE")
         _check_key(name, key)
-        if key in paths and value != "null":
-            parts = value.split(",") if sweeping else [value]
+        if key in declared and declared[key]["text"] and value != "null":
+            parts = value.split(",") if sweeping and declared[key]["path"] else [value]
             quoted = (
                 QuotedString(saved.escape(part), Quote.single).with_quotes() for part in parts
             )
@@ -89,6 +99,18 @@ def _config_of_job(schema: type[RunConfig], composed: DictConfig) -> RunConfig:
     return config
 
 
+def _run_stage(name: str, config: RunConfig) -> None:
+    try:
+        getattr(importlib.import_module(f"evo_nas.stages.{name}"), name)(config)
+    except (MemoryError, RuntimeError) as error:
+        # torch has a type for this on a GPU only.
+        if isinstance(error, MemoryError) or re.search("out of memory|allocate memory", str(error)):
+            raise TrainingError(
+                "out of memory; use a smaller batch, network or data set"
+            ) from error
+        raise
+
+
 def _run(name: str, arguments: list[str]) -> None:
     schema = COMMANDS[name].schema
     ConfigStore.instance().store(f"{name}_schema", schema)
@@ -100,7 +122,7 @@ def _run(name: str, arguments: list[str]) -> None:
     def task(composed: DictConfig) -> None:
         try:
             config = _config_of_job(schema, composed)
-            getattr(importlib.import_module(f"evo_nas.stages.{name}"), name)(config)
+            _run_stage(name, config)
         except _EXPECTED as error:
             # In a sweep, Hydra goes on to the other jobs and then names the one that failed.
             if HydraConfig.get().mode == RunMode.MULTIRUN:

@@ -4,16 +4,23 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import torch
 
 from evo_nas.errors import InputError
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 FORMAT = 1
+CHECKPOINT = "checkpoint"
+# A lone sign and a signed number are no formulas.
+_FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
 
 
 @contextmanager
@@ -46,6 +53,18 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     writer.writeheader()
     writer.writerows(rows)
     write_text(path, text.getvalue())
+
+
+def _inert(cell: Any) -> Any:
+    """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def write_table(path: Path, table: "DataFrame") -> None:
+    """For tables that hold users' text."""
+    safe = table.apply(lambda column: column.map(_inert) if column.dtype.kind == "O" else column)
+    with replacing(path) as file:
+        safe.rename(columns=_inert).to_csv(file, index=False)
 
 
 def require_file(path: Path) -> None:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
@@ -17,6 +18,7 @@ SMALL = {
         "network.cells_per_stage=1 ga.population_size=4 ga.generation_size=4 ga.scoring_images=12"
     ),
     "retrain": "trainer.max_epochs=3 trainer.limit_train_batches=3 recipe.batch_size=16",
+    "features": "edl.steps_per_epoch=40",
 }
 
 
@@ -67,7 +69,8 @@ def run():
     """The real command on its real configs, shrunk."""
 
     def command(name, *overrides):
-        small = SMALL.get(name, "").split()
+        applying = any(override.startswith("model=") for override in overrides)
+        small = [] if applying else SMALL.get(name, "").split()
         cli.main([name, *small, *overrides])
 
     return command
@@ -86,3 +89,21 @@ def refusal(capsys):
         return line
 
     return command
+
+
+@pytest.fixture
+def table():
+    """Saved as table.csv. `kind` follows from a number and a category, and `price` is linear."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "id": [f"row-{number}" for number in range(300)],
+            "length (mm)": random.normal(50, 10, 300).round(2),
+            "noise": random.random(300).round(3),
+            "colour": random.choice(["red", "blue"], 300),
+        }
+    )
+    frame["kind"] = np.where(frame["length (mm)"] > 50, frame["colour"] + " long", "=short")
+    frame["price"] = (1000 + 3 * frame["length (mm)"] + 40 * (frame["colour"] == "red")).round(2)
+    frame.to_csv("table.csv", index=False)
+    return frame

@@ -11,6 +11,7 @@ import yaml
 
 from evo_nas import cli
 from evo_nas.config.commands import COMMANDS
+from evo_nas.config.schema import DataConfig
 
 ROOT = Path(__file__).parents[1]
 
@@ -109,7 +110,9 @@ def test_the_presets_hold_the_published_settings(data, channels, batch, capsys):
 
 @pytest.mark.parametrize("data", ["digits", "mnist", "npz"])
 def test_flips_are_off_where_they_could_change_the_class(data, capsys):
-    assert composed(capsys, "search", f"data={data}")["data"]["flip"] is False
+    preset = "default" if data == "npz" else "paper_cifar10"
+    config = composed(capsys, "search", f"data={data}", f"experiment={preset}")
+    assert not DataConfig(**config["data"]).flips
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -1,3 +1,2 @@
+# Through torchvision, which downloads it to data.path or ~/.cache/evo_nas.
 name: cifar100
-path: ~/.cache/evo_nas
-flip: true

@@ -1,3 +1,2 @@
-# No flips: a mirrored digit is not that digit.
+# Through torchvision, which downloads it to data.path or ~/.cache/evo_nas.
 name: mnist
-path: ~/.cache/evo_nas

@@ -4,7 +4,13 @@ import json
 from dataclasses import dataclass
 
 from evo_nas.config.fields import walk
-from evo_nas.config.schema import RetrainConfig, RunConfig, SearchConfig
+from evo_nas.config.schema import (
+    EvolveConfig,
+    FeaturesConfig,
+    RetrainConfig,
+    RunConfig,
+    SearchConfig,
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,24 @@ COMMANDS = {
             "architecture=outputs/search/architecture.json",
             "architecture=architecture.json data=cifar10 trainer.max_epochs=100",
             "architecture=architecture.json --multirun seed=1,2,3",
+        ),
+    ),
+    "evolve": Command(
+        EvolveConfig,
+        "Evolve the weights of a small network, for parity or a table.",
+        (
+            "algorithm=heuristic runs=100",
+            "task=parity parity_bits=4",
+            "data=table data.path=wine.csv data.target=quality",
+        ),
+    ),
+    "features": Command(
+        FeaturesConfig,
+        "Extract features from images or a table with EDL, and write features.csv.",
+        (
+            "data=mnist widths=[150,100,50] out=outputs/features",
+            "data=table data.path=flows.csv data.target=label data.drop=id,date precision=0.9",
+            "model=outputs/features data=npz data.path=new.npz",
         ),
     ),
 }

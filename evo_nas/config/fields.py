@@ -39,13 +39,18 @@ def setting(
     allowed: Interval | tuple[Any, ...] | None = None,
     *,
     path: bool = False,
+    text: bool = False,
     resumable: bool = False,
 ) -> Any:
-    """A `resumable` setting, or a path, may differ when a run is resumed."""
+    """A `resumable` setting may differ when a run is resumed, and `text` may hold any character.
+
+    A path is both.
+    """
     metadata = {
         "meaning": meaning,
         "allowed": allowed,
         "path": path,
+        "text": text or path,
         "resumable": resumable or path,
     }
     return field(default=default, metadata=metadata)
@@ -74,7 +79,8 @@ def validate(config: Any) -> None:
         allowed = entry.metadata["allowed"]
         if entry.metadata["path"] and value == "":
             raise InputError(f"{key} is empty; it must be a path")
-        if value is None or allowed is None or value in allowed:
+        items = value if isinstance(value, list) else [value]
+        if value is None or allowed is None or all(item in allowed for item in items):
             continue
         if isinstance(allowed, Interval):
             raise InputError(f"{key}={value} is not possible: it must be {allowed}")

@@ -7,10 +7,8 @@ import numpy as np
 from evo_nas.errors import InputError
 from evo_nas.limits import MOST_CLASSES
 
-Array = np.ndarray[Any, Any]
 
-
-def label_values(labels: Array, name: str, images: int) -> Array:
+def label_values(labels: np.ndarray, name: str, images: int) -> np.ndarray:
     """Check `labels`, and return one integer or string for each of the images."""
     if labels.dtype.kind not in "buifUS":
         raise InputError(f"{name} must hold whole numbers or text, not {labels.dtype}")
@@ -33,16 +31,14 @@ def label_values(labels: Array, name: str, images: int) -> Array:
     return labels.astype(np.int64)
 
 
-def _text(values: Array) -> Array:
+def _text(values: np.ndarray) -> np.ndarray:
     decoded = np.strings.decode(values, errors="replace") if values.dtype.kind == "S" else values
     return np.strings.strip(decoded.astype(str))
 
 
-def find_classes(train: Array, names: Array | None) -> tuple[list[Any], list[str]]:
+def find_classes(train: np.ndarray, names: np.ndarray | None) -> tuple[list[Any], list[str]]:
     """The label and the name of each class that has training images, in the order of the logits."""
     values = np.unique(train).tolist()
-    if len(values) < 2:
-        raise InputError(f"y_train has one class only ({values[0]!r}); at least two are needed")
     if len(values) > MOST_CLASSES:
         raise InputError(f"y_train has {len(values)} classes, past the limit of {MOST_CLASSES}")
     if names is None:
@@ -61,7 +57,7 @@ def find_classes(train: Array, names: Array | None) -> tuple[list[Any], list[str
     return values, [listed[value] for value in values]
 
 
-def class_indices(labels: Array, values: list[Any], name: str) -> Array:
+def class_indices(labels: np.ndarray, values: list[Any], name: str) -> np.ndarray:
     index_of = {value: index for index, value in enumerate(values)}
     try:
         return np.array([index_of[label] for label in labels.tolist()], np.int64)

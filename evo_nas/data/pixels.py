@@ -1,22 +1,19 @@
 """Image arrays in any usual layout and type, turned into (N, H, W, C) uint8."""
 
-from typing import Any
-
 import numpy as np
 
 from evo_nas.errors import InputError
 from evo_nas.limits import MOST_IMAGE_SIDE
 
-Array = np.ndarray[Any, Any]
-
 _USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0), (0.0, 65535.0))
 _IMAGES_PER_CONVERSION = 1024
 _FEWEST_LEVELS = 8
 # A factor this large between the splits' spreads is a change of units, not of content.
-_MOST_SCALE_MISMATCH = 16
+_MOST_SCALE_MISMATCH = 32
+_MOST_CLIPPED = 0.01
 
 
-def channels_last(images: Array, name: str) -> Array:
+def channels_last(images: np.ndarray, name: str) -> np.ndarray:
     """Check an (N, H, W), (N, H, W, C) or (N, C, H, W) array, and view it as (N, H, W, C)."""
     if images.dtype.kind not in "buif":
         raise InputError(f"{name} must hold numbers, not {images.dtype}")
@@ -40,7 +37,7 @@ def channels_last(images: Array, name: str) -> Array:
     return np.moveaxis(images, 1, 3) if first < last and last != 3 else images
 
 
-def pixel_range(train: Array) -> tuple[float, float]:
+def pixel_range(train: np.ndarray) -> tuple[float, float]:
     """The values stored as 0 and 255: a usual range if the images fill half of it, or theirs."""
     if train.dtype == np.uint8 and train.max() > 1:
         return 0.0, 255.0
@@ -51,7 +48,7 @@ def pixel_range(train: Array) -> tuple[float, float]:
     return lowest, highest
 
 
-def to_uint8(images: Array, low: float, high: float) -> Array:
+def to_uint8(images: np.ndarray, low: float, high: float) -> np.ndarray:
     if images.dtype == np.uint8 and (low, high) == (0, 255):
         return np.ascontiguousarray(images)
     converted, scale = np.empty(images.shape, np.uint8), 255 / ((high - low) or 1)
@@ -61,10 +58,14 @@ def to_uint8(images: Array, low: float, high: float) -> Array:
     return converted
 
 
-def check_contrast(stored: Array, original: Array) -> None:
+def _sample(images: np.ndarray) -> np.ndarray:
+    return images[:: max(1, len(images) // 256)]
+
+
+def check_contrast(stored: np.ndarray, original: np.ndarray) -> None:
     """Refuse images that are blank, or that a stray value has squeezed into a few levels."""
     low, high = original.min(), original.max()
-    sample = stored[:: max(1, len(stored) // 256)]
+    sample = _sample(stored)
     levels = max(np.median(np.ptp(sample, axis=axes)) for axes in ((1, 2, 3), 0))
     if low == high or (original.dtype.itemsize > 1 and levels < _FEWEST_LEVELS):
         raise InputError(
@@ -73,15 +74,23 @@ def check_contrast(stored: Array, original: Array) -> None:
         )
 
 
-def check_like_train(test: Array, train: Array) -> None:
-    if test.shape[1:] != train.shape[1:]:
+def check_like_training(
+    images: np.ndarray, name: str, shape: tuple[int, ...], low: float, high: float
+) -> None:
+    """Refuse images of another shape, or in other units than training's `low` to `high`."""
+    if images.shape[1:] != shape:
         raise InputError(
-            f"x_test's images are {test.shape[1:]} but x_train's are {train.shape[1:]} (H, W, C)"
+            f"{name}'s images are {images.shape[1:]} but the training images are {shape}"
         )
-    spans = [(float(images.min()), float(images.max())) for images in (test, train)]
-    narrow, wide = sorted(high - low for low, high in spans)
-    if wide > _MOST_SCALE_MISMATCH * narrow:
-        test_span, train_span = (f"{low:g} to {high:g}" for low, high in spans)
+    if images.dtype == np.uint8 and (low, high) == (0, 255):
+        return
+    least, most, width = float(images.min()), float(images.max()), high - low
+    sample = _sample(images).astype(np.float64)
+    too_wide = np.mean((sample < low - width / 4) | (sample > high + width / 4)) > _MOST_CLIPPED
+    too_narrow = _MOST_SCALE_MISMATCH * (most - least) < width
+    alone_in_unit_range = least >= 0 and most <= 1 and (low < -0.5 or high > 2)
+    if too_wide or too_narrow or alone_in_unit_range:
         raise InputError(
-            f"x_test runs from {test_span} but x_train from {train_span}; scale them alike"
+            f"pixels run from {least:g} to {most:g} in {name}, "
+            f"but from {low:g} to {high:g} in training; scale them alike"
         )

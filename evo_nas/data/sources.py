@@ -4,15 +4,15 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from evo_nas.errors import InputError
 from evo_nas.storage import require_file
 
-Arrays = Mapping[str, np.ndarray[Any, Any]]
+Arrays = Mapping[str, np.ndarray]
 
+_DOWNLOADS = "~/.cache/evo_nas"
 _KEYS = ("x_train", "y_train", "x_test", "y_test", "classes")
 _TORCHVISION_CLASSES = {
     "cifar10": "CIFAR10",
@@ -22,15 +22,17 @@ _TORCHVISION_CLASSES = {
 }
 
 
-def read_source(name: str, path: Path | None) -> Arrays:
-    """x_train and y_train and, where the source has them, x_test, y_test and classes."""
+def read_source(name: str, path: str | None, labelled: bool = True) -> Arrays:
+    """x_train and, where the source has them, x_test and classes; with y_* if `labelled`."""
     if name == "digits":
         if path is not None:
             raise InputError("data=digits reads no file: add data=npz to use data.path")
         return _read_digits()
+    if name in _TORCHVISION_CLASSES:
+        return _read_torchvision(name, Path(path or _DOWNLOADS).expanduser())
     if path is None:
         raise InputError(f"data={name} needs data.path=")
-    return _read_npz(path) if name == "npz" else _read_torchvision(name, path)
+    return _read_npz(Path(path).expanduser(), labelled)
 
 
 def _read_digits() -> Arrays:
@@ -56,7 +58,7 @@ def _read_torchvision(name: str, root: Path) -> Arrays:
     return {**arrays, "classes": np.asarray(dataset.classes)}
 
 
-def _read_npz(path: Path) -> Arrays:
+def _read_npz(path: Path, labelled: bool) -> Arrays:
     require_file(path)
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not an .npz file, or is cut short; write it with numpy.savez")
@@ -74,7 +76,7 @@ def _read_npz(path: Path) -> Arrays:
                 ) from error
         has_test = any("test" in name.lower() for name in file.files)
         for key in _KEYS[: 4 if has_test else 2]:
-            if key not in arrays:
+            if key not in arrays and (labelled or key.startswith("x")):
                 raise InputError(
                     f"{path} has no {key}; it holds {', '.join(file.files) or 'nothing'}"
                 )

@@ -1,5 +1,6 @@
 """From a source's arrays to training, validation and test sets."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -45,9 +46,11 @@ def make_splits(
     x_train = pixels.channels_last(arrays["x_train"], "x_train")
     y_train = labels.label_values(arrays["y_train"], "y_train", len(x_train))
     values, names = labels.find_classes(y_train, arrays.get("classes"))
+    if len(values) < 2:
+        raise InputError(f"y_train has one class only ({values[0]!r}); at least two are needed")
     pixel_range = pixels.pixel_range(x_train)
 
-    def image_set(x: pixels.Array, y: pixels.Array, name: str) -> ImageSet:
+    def image_set(x: np.ndarray, y: np.ndarray, name: str) -> ImageSet:
         indices = labels.class_indices(y, values, name)
         return ImageSet(
             torch.from_numpy(pixels.to_uint8(x, *pixel_range)), torch.from_numpy(indices)
@@ -57,7 +60,7 @@ def make_splits(
     pixels.check_contrast(train.pixels.numpy(), x_train)
     if "x_test" in arrays:
         x_test = pixels.channels_last(arrays["x_test"], "x_test")
-        pixels.check_like_train(x_test, x_train)
+        pixels.check_like_training(x_test, "x_test", x_train.shape[1:], *pixel_range)
         y_test = labels.label_values(arrays["y_test"], "y_test", len(x_test))
         test = image_set(x_test, y_test, "y_test")
     else:

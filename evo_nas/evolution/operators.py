@@ -59,7 +59,7 @@ def random_genomes(choices: Tensor, count: int, generator: Generator) -> Tensor:
 
 
 def categorical_mutation(
-    genomes: Tensor, choices: Tensor, probability: float, generator: Generator
+    genomes: Tensor, choices: Tensor, probability: float | Tensor, generator: Generator
 ) -> Tensor:
     """With `probability`, give each gene one of its other legal values."""
     mutated = uniform(generator, *genomes.shape) < probability

@@ -7,6 +7,7 @@ from torch import Generator, Tensor
 
 from evo_nas.errors import InputError
 from evo_nas.evolution import operators
+from evo_nas.evolution.stagnation import adaptive_rate, count_stall
 
 Selection = Callable[[Tensor, int, Generator], Tensor]
 
@@ -31,11 +32,16 @@ class Population:
         crossover_block_size: int,
         crossover_probability: float,
         mutation_probability: float,
+        mutation_increment: float = 0.0,
     ) -> None:
         self.choices, self.selection = choices, selection
         self.crossover_block_size = crossover_block_size
         self.crossover_probability = crossover_probability
-        self.mutation_probability = mutation_probability
+        self.mutation_probability, self.mutation_increment = (
+            mutation_probability,
+            mutation_increment,
+        )
+        self.stalled = torch.tensor(0)
         drawn = operators.random_genomes(choices, size * _DRAWS_PER_FOUNDER, generator)
         self.genomes = _distinct(drawn)[:size]
         if len(self.genomes) < size:
@@ -45,9 +51,8 @@ class Population:
         crossed = operators.block_crossover(
             self.genomes[parents], self.crossover_block_size, self.crossover_probability, generator
         )
-        return operators.categorical_mutation(
-            crossed, self.choices, self.mutation_probability, generator
-        )
+        rate = adaptive_rate(self.stalled, self.mutation_probability, self.mutation_increment)
+        return operators.categorical_mutation(crossed, self.choices, rate, generator)
 
     def sample(self, generator: Generator) -> Tensor:
         """One offspring of two members drawn without regard to fitness."""
@@ -67,6 +72,8 @@ class Population:
         """
         order = operators.comparable(fitness).argsort(descending=True, stable=True)
         survivors = order[: len(self.genomes)]
+        # Scores drift as the weights train, so a new best is a child that beats rescored members.
+        self.stalled = count_stall(self.stalled, survivors[0] >= len(self.genomes))
         self.genomes = torch.cat([self.genomes, children])[survivors]
         return survivors
 

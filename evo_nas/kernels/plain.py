@@ -41,7 +41,8 @@ class PlainKernels:
         return _merge(norm(maps), keep, addend)
 
     def average_pool(self, maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
-        return _merge(F.avg_pool2d(maps, 3, stride=1, padding=1), keep, addend)
+        # With padding=1, some releases give a wrong gradient on CUDA (torch issue 188344).
+        return _merge(F.avg_pool2d(F.pad(maps, (1, 1, 1, 1)), 3, stride=1), keep, addend)
 
     def max_pool(self, maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
         return _merge(F.max_pool2d(maps, 3, stride=1, padding=1), keep, addend)

@@ -108,7 +108,13 @@ class GeneticSearch(Callback):
         }
 
     def state_dict(self) -> dict[str, Any]:
-        return {"genomes": self.population.genomes, "generations": self.generations}
+        return {
+            "genomes": self.population.genomes,
+            "stalled": self.population.stalled,
+            "generations": self.generations,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.population.genomes, self.generations = state_dict["genomes"], state_dict["generations"]
+        self.population.genomes = state_dict["genomes"]
+        self.population.stalled = state_dict["stalled"]
+        self.generations = state_dict["generations"]

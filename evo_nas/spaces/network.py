@@ -95,7 +95,9 @@ class Network(nn.Module):
     def embed(self, kernels: Kernels, images: Tensor) -> Tensor:
         """The part that every child has in common."""
         normalised = (images - self.mean) / self.std
-        return kernels.pack(self.stem(normalised.contiguous(memory_format=torch.channels_last)))
+        # Channels-last is faster, but pooling's gradient in it is not sound on Apple's GPUs.
+        layout = torch.contiguous_format if images.is_mps else torch.channels_last
+        return kernels.pack(self.stem(normalised.contiguous(memory_format=layout)))
 
     def classify(
         self, kernels: Kernels, embedded: Tensor, genotype: Genotype, noise: Noise | None = None

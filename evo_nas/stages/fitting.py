@@ -8,22 +8,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from evo_nas import storage
+from evo_nas import hardware
 from evo_nas.config.schema import DataConfig, TrainingConfig
 from evo_nas.data.datamodule import ImageDataModule
 from evo_nas.data.images import ImageSet, Splits
 from evo_nas.data.sources import read_source
 from evo_nas.data.splits import make_splits
-from evo_nas.errors import InputError, TrainingError
+from evo_nas.errors import InputError
 from evo_nas.stages.run_folder import RunFolder
-from evo_nas.training import hardware
-from evo_nas.training.checkpoints import CHECKPOINT_KIND, AtomicCheckpointIO, EpochCheckpoint
+from evo_nas.training.checkpoints import AtomicCheckpointIO, EpochCheckpoint
 from evo_nas.training.module import TrainingModule
 from evo_nas.training.optimizers import make_optimizer
 from evo_nas.training.progress import RunProgressBar
@@ -32,7 +30,7 @@ from evo_nas.training.schedules import rate_factor
 
 def load_splits(data: DataConfig) -> Splits:
     return make_splits(
-        read_source(data.name, Path(data.path).expanduser() if data.path else None),
+        read_source(data.name, data.path),
         validation_fraction=data.validation_fraction,
         test_fraction=data.test_fraction,
         seed=data.split_seed,
@@ -44,7 +42,7 @@ def _describe_data(data: DataConfig, splits: Splits) -> str:
     return (
         f"{data.name}: {len(splits.train):,} training, {len(splits.validation):,} validation and "
         f"{len(splits.test):,} test images of {height} x {width} x {channels}, "
-        f"{len(splits.classes)} classes, flips {'on' if data.flip else 'off (data.flip=false)'}"
+        f"{len(splits.classes)} classes, flips {'on' if data.flips else 'off'}"
     )
 
 
@@ -56,7 +54,7 @@ def make_datamodule(
         validation,
         batch_size=config.recipe.batch_size,
         shift=config.recipe.shift,
-        flip=config.data.flip,
+        flip=config.data.flips,
         cutout=config.recipe.cutout,
         seed=config.seed,
     )
@@ -98,9 +96,9 @@ def quiet_lightning() -> Iterator[None]:
 
 
 def _checkpoint_to_resume(folder: RunFolder, max_epochs: int) -> Path | None:
-    if not (folder.config.resume and folder.checkpoint.exists()):
+    if (state := folder.saved_state()) is None:
         return None
-    done = len(storage.load_tensors(folder.checkpoint, CHECKPOINT_KIND)["history"])
+    done = len(state["history"])
     if done > max_epochs:
         raise InputError(f"trainer.max_epochs={max_epochs}, but {done} epochs are already done")
     return folder.checkpoint
@@ -161,10 +159,5 @@ def fit(
         enable_model_summary=False,
         default_root_dir=folder.path,
     )
-    try:
-        trainer.fit(module, datamodule=datamodule, ckpt_path=checkpoint)
-    except (torch.OutOfMemoryError, MemoryError) as error:
-        raise TrainingError(
-            "out of memory; start again with a smaller recipe.batch_size"
-        ) from error
+    trainer.fit(module, datamodule=datamodule, ckpt_path=checkpoint)
     return trainer

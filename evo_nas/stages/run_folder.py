@@ -24,6 +24,9 @@ _WRITTEN = (
     "history.csv",
     "architecture.json",
     "model.pt",
+    "features.csv",
+    "filters.png",
+    "reconstructions.png",
     "checkpoints",
     "tensorboard",
 )
@@ -42,6 +45,12 @@ class RunFolder:
     @property
     def checkpoint(self) -> Path:
         return self.path / "checkpoints" / "last.ckpt"
+
+    def saved_state(self) -> dict[str, Any] | None:
+        """The checkpoint to continue from. A run stopped before its first has none."""
+        if not (self.config.resume and self.checkpoint.exists()):
+            return None
+        return storage.load_tensors(self.checkpoint, storage.CHECKPOINT)
 
     @property
     def watch_command(self) -> str:

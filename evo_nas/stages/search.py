@@ -12,6 +12,7 @@ from evo_nas.config import saved
 from evo_nas.config.fields import values
 from evo_nas.config.schema import DataConfig, SearchConfig, SizeConfig
 from evo_nas.data.images import Splits
+from evo_nas.errors import InputError
 from evo_nas.evolution.operators import roulette_selection, tournament_selection
 from evo_nas.evolution.population import Population, Selection
 from evo_nas.search.callback import GeneticSearch
@@ -58,6 +59,7 @@ def make_genetic_search(config: SearchConfig, splits: Splits) -> GeneticSearch:
         crossover_block_size=GENES_PER_BLOCK if ga.crossover == "block" else 1,
         crossover_probability=ga.crossover_probability,
         mutation_probability=ga.mutation_probability,
+        mutation_increment=ga.mutation_increment,
     )
     return GeneticSearch(
         population,
@@ -77,7 +79,7 @@ def _retrain_command(data: DataConfig, architecture: Path) -> str:
     changed = {
         "data" if key == "name" else f"data.{key}": str(value).lower() if key == "flip" else value
         for key, value in values(data).items()
-        if value != defaults[key] or key == "flip"
+        if value != defaults[key]
     }
     return command_line("retrain", {"architecture": architecture, **changed})
 
@@ -99,6 +101,8 @@ def search(config: SearchConfig) -> SearchResult:
             shown={"fitness/max": "best fitness", "train/loss": "loss"},
             callbacks=[genetic_search, SearchDashboard(genetic_search)],
         )
+        if not genetic_search.generations:
+            raise InputError("no generation has run yet: resume with a higher trainer.max_epochs")
         architecture = Architecture(genetic_search.best, _skeleton(config.network, splits))
         path = folder.path / "architecture.json"
         architecture.save(path)

@@ -10,8 +10,6 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from evo_nas import storage
 from evo_nas.training.module import TrainingModule
 
-CHECKPOINT_KIND = "checkpoint"
-
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning's own save copies from the temp folder, and a kill during that loses the file."""
@@ -19,10 +17,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
-        storage.save_tensors(Path(path), CHECKPOINT_KIND, checkpoint)
+        storage.save_tensors(Path(path), storage.CHECKPOINT, checkpoint)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return storage.load_tensors(Path(path), CHECKPOINT_KIND)
+        return storage.load_tensors(Path(path), storage.CHECKPOINT)
 
 
 class EpochCheckpoint(Checkpoint):

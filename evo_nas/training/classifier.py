@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from torchmetrics.classification import MulticlassAccuracy
 
 from evo_nas import storage
@@ -13,6 +13,8 @@ from evo_nas.spaces.genotype import Genotype
 from evo_nas.spaces.network import Network
 from evo_nas.training.module import TrainingModule
 
+_NORM_MOMENTUM = 0.1
+
 
 class ClassifierModule(TrainingModule):
     def __init__(self, network: Network, **options: Any) -> None:
@@ -20,6 +22,14 @@ class ClassifierModule(TrainingModule):
         self.accuracy = MulticlassAccuracy(
             network.skeleton.classes, average="micro", validate_args=False
         )
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        # Running statistics begin as a plain mean. Otherwise their initial values would linger,
+        # and spoil the predictions of a network trained for few steps on a small data set.
+        if self.global_step * _NORM_MOMENTUM < 1:
+            for module in self.network.modules():
+                if isinstance(module, nn.BatchNorm2d):
+                    module.momentum = 1 / (self.global_step + 1)
 
     def validation_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> None:
         images, labels = batch

@@ -68,10 +68,10 @@ class TrainingModule(LightningModule):
         logits = self.network(images, self.genotype_for(step), noise)
         loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
 
-        # Summed on the device, because reading it back each step would stall a GPU.
+        # All three stay on the device, because a copy either way each step would stall a GPU.
         self._loss_sum += loss.detach() * len(labels)
         self._images += len(labels)
-        self.log_dict({"steps/loss": loss.detach(), "steps/learning_rate": rate})
+        self.log_dict({"steps/loss": loss.detach(), "steps/learning_rate": loss.new_full((), rate)})
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:

@@ -1,28 +1,13 @@
 """One progress bar for the whole run, so that its time left is the run's."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
-from tqdm.auto import tqdm
 
 from evo_nas.training.module import TrainingModule
-
-
-def progress_bar(description: str, total: int, done: int = 0, enabled: bool = True) -> Any:
-    return tqdm(
-        desc=description,
-        total=total,
-        initial=done,
-        disable=not enabled,
-        # The mean rate since the start includes the pauses for scoring between epochs.
-        smoothing=0,
-        mininterval=0.2 if sys.stderr.isatty() else 30,
-        dynamic_ncols=True,
-        bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}",
-    )
+from evo_nas.watching import progress_bar
 
 
 class RunProgressBar(ProgressBar):

@@ -98,7 +98,9 @@ def measure_search(options: argparse.Namespace) -> tuple[Measurement, Children]:
         config = schema.SearchConfig(
             out=f"{folder}/run",
             seed=options.seed,
-            data=schema.DataConfig("npz", path, True, SCORING_IMAGES / images),
+            data=schema.DataConfig(
+                "npz", path, validation_fraction=SCORING_IMAGES / images, flip=True
+            ),
             trainer=schema.TrainerConfig(2, count, "cpu", enable_progress_bar=False),
             recipe=schema.RecipeConfig(options.batch_size, "sgd", 0.1, weight_decay=1e-4),
             supernet=schema.SizeConfig(options.channels, 2),

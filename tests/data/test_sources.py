@@ -45,7 +45,7 @@ def write_idx(name, images, labels):
 
 
 @pytest.mark.parametrize("name", ["cifar10", "cifar100", "mnist", "fashion_mnist"])
-def test_a_named_data_set_is_read_and_searched(name, monkeypatch, run):
+def test_a_named_data_set_is_read_and_searched(name, monkeypatch, run, capsys):
     shape = (32, 32, 3) if "cifar" in name else (28, 28)
     images = np.random.default_rng(0).integers(256, size=(24, *shape), dtype=np.uint8)
     labels = np.arange(24, dtype=np.uint8) % 2
@@ -56,25 +56,25 @@ def test_a_named_data_set_is_read_and_searched(name, monkeypatch, run):
     else:
         write_idx({"mnist": "MNIST", "fashion_mnist": "FashionMNIST"}[name], images, labels)
 
-    arrays = read_source(name, Path())
+    arrays = read_source(name, ".")
     assert np.array_equal(arrays["x_train"][:24], images)
     assert np.array_equal(arrays["x_test"], images)
     assert np.array_equal(arrays["y_test"], labels)
     assert arrays["classes"][1] == {"mnist": "1 - one", "fashion_mnist": "Trouser"}.get(name, "dog")
 
     run("search", f"data={name}", "data.path=.", "out=run", "trainer.max_epochs=1")
-    assert f"flip: {'false' if name == 'mnist' else 'true'}" in Path("run/config.yaml").read_text()
+    assert f"flips {'off' if name == 'mnist' else 'on'}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", ["cifar10", "mnist"])
 def test_a_failed_download_is_named(name):
     with pytest.raises(InputError, match="download failed"):
-        read_source(name, Path())
+        read_source(name, ".")
 
 
 def test_capitalised_keys_are_read(arrays):
     np.savez("a.npz", **{key.capitalize(): value for key, value in arrays.items()})
-    assert set(read_source("npz", Path("a.npz"))) == set(arrays)
+    assert set(read_source("npz", "a.npz")) == set(arrays)
 
 
 def test_a_file_that_is_cut_short_is_named(npz):
@@ -82,4 +82,4 @@ def test_a_file_that_is_cut_short_is_named(npz):
     path = Path("images.npz")
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(InputError, match="cut short"):
-        read_source("npz", path)
+        read_source("npz", str(path))

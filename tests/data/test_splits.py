@@ -116,6 +116,8 @@ def with_pixel(images, value):
         ("x_train", lambda x: x.astype(str), "must hold numbers"),
         ("x_test", lambda x: x[:, :5], r"x_test's images are \(5, 10, 3\)"),
         ("x_test", lambda x: x / 255, "scale them alike"),
+        ("x_test", lambda x: (x - 120.0) / 60, "scale them alike"),
+        ("x_test", lambda x: x * 16.0, "scale them alike"),
         ("y_train", np.zeros_like, "one class"),
         ("y_train", lambda y: y + 0.5, "whole number"),
         ("y_train", lambda y: np.where(y, y, np.nan), r"y_train\[0\] is nan"),

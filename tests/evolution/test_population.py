@@ -43,3 +43,13 @@ def test_diversity_is_the_mean_share_of_differing_genes():
 def test_a_population_larger_than_the_space_is_refused():
     with pytest.raises(InputError, match="too small"):
         population(10, genes=2)
+
+
+def test_the_mutation_rate_rises_while_no_child_takes_the_lead():
+    members, child = population(2, genes=4000), torch.zeros(1, 4000, dtype=torch.long)
+    members.mutation_increment, rates = 0.2, []
+    for child_fitness in (0.0, 0.0, 9.0):
+        members.tell(child, torch.tensor([1.0, 1.0, child_fitness]))
+        members.genomes.zero_()
+        rates.append((members.sample(torch.default_generator) != 0).float().mean().item())
+    assert rates == pytest.approx([0.25, 0.45, 0.05], abs=0.03)

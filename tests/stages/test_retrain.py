@@ -77,3 +77,12 @@ def test_the_script_is_the_command_and_prints_no_library_noise():
     )
     assert f"Test accuracy: {metrics('run')['test_accuracy']:.2%}" in done.stdout
     assert done.stderr == ""
+
+
+def test_a_network_trained_for_a_few_steps_predicts_as_it_trained(run, npz, arrays):
+    plain = [f"recipe.{key}=0" for key in ("drop_path", "cutout", "shift")]
+    short = ("trainer.max_epochs=2", "recipe.batch_size=162", "recipe.learning_rate=1e-6")
+    run("retrain", *npz(), "architecture=a.json", "out=run", *plain, *short)
+    network = Classifier.load("run/model.pt").network
+    images = torch.from_numpy(arrays["x_train"]).permute(0, 3, 1, 2) / 255
+    torch.testing.assert_close(network(images), network.train()(images), atol=0.1, rtol=0)

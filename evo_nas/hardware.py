@@ -11,7 +11,7 @@ def choose_device(accelerator: str) -> torch.device:
     for name in wanted:
         if present[name]:
             return torch.device(name)
-    raise InputError(f"trainer.accelerator={accelerator}, but torch finds no such device here")
+    raise InputError(f"the device {accelerator} was asked for, but torch finds none here")
 
 
 def choose_precision(precision: str, device: torch.device) -> str:

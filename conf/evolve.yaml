@@ -1,0 +1,5 @@
+defaults:
+  - evolve_schema
+  - base
+  - data: null
+  - _self_

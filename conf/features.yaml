@@ -1,0 +1,6 @@
+defaults:
+  - features_schema
+  - base
+  - data: digits
+  - experiment: default
+  - _self_

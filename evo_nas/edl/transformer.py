@@ -1,0 +1,176 @@
+"""EDL as a scikit-learn transformer."""
+
+import math
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from torch import Tensor
+
+from evo_nas import hardware
+from evo_nas.config.fields import validate, values
+from evo_nas.config.schema import EDLConfig, FeaturesConfig
+from evo_nas.edl import rbm
+from evo_nas.edl.phases import Monitor
+from evo_nas.edl.rbm import RBM
+from evo_nas.edl.stacking import StackBuilder
+from evo_nas.errors import InputError, TrainingError
+
+_FLOATS = (np.float64, np.float32)
+_USUAL_WIDTHS, _USUAL_INPUTS = (150, 100, 50), 200
+_ROWS_PER_PART = 16_384
+
+
+class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Features from a stack of RBMs whose nodes were selected by fitness.
+
+    Give `widths`, or a `precision`: the share of variance that one layer of the fewest nodes
+    must restore. `evo-nas features --help` describes the other parameters. Labels are used only if
+    `finetune_epochs` is above zero; floating-point ones are then regressed. Columns that leave
+    [0, 1] are scaled into it by their training range, and new values are clipped to that range.
+
+    Fitted attributes: `layers_`, `widths_`, and `low_` and `span_`, which scale each column.
+    """
+
+    def __init__(
+        self,
+        widths: Sequence[int] | None = None,
+        *,
+        precision: float | None = None,
+        initial_nodes: int | None = EDLConfig.initial_nodes,
+        pretrain_epochs: float = EDLConfig.pretrain_epochs,
+        selection: str = EDLConfig.selection,
+        mutation_steps: int = EDLConfig.mutation_steps,
+        refinement: str = EDLConfig.refinement,
+        refine_epochs: float = EDLConfig.refine_epochs,
+        stack_epochs: float = EDLConfig.stack_epochs,
+        finetune_epochs: float = EDLConfig.finetune_epochs,
+        steps_per_epoch: int | None = EDLConfig.steps_per_epoch,
+        batch_size: int = EDLConfig.batch_size,
+        learning_rate: float = EDLConfig.learning_rate,
+        momentum: float = EDLConfig.momentum,
+        device: str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.widths, self.precision, self.initial_nodes = widths, precision, initial_nodes
+        self.pretrain_epochs, self.selection = pretrain_epochs, selection
+        self.mutation_steps, self.refinement = mutation_steps, refinement
+        self.refine_epochs, self.stack_epochs = refine_epochs, stack_epochs
+        self.finetune_epochs, self.steps_per_epoch = finetune_epochs, steps_per_epoch
+        self.batch_size, self.learning_rate, self.momentum = batch_size, learning_rate, momentum
+        self.device, self.random_state = device, random_state
+
+    def check_parameters(self) -> None:
+        if self.widths is not None and self.precision is not None:
+            raise InputError("give widths or precision, not both: precision finds the width")
+        widths = None if self.widths is None else np.atleast_1d(self.widths).tolist()
+        if widths is not None and not (widths and all(isinstance(w, Integral) for w in widths)):
+            raise InputError(f"widths must list one or more whole numbers, not {self.widths}")
+        options = EDLConfig(**{name: getattr(self, name) for name in values(EDLConfig())})
+        validate(
+            FeaturesConfig(widths=widths, precision=self.precision, edl=options, device=self.device)
+        )
+
+    def _steps(self, epochs: float, rows: int) -> int:
+        return math.ceil(epochs * (self.steps_per_epoch or max(1, rows // self.batch_size)))
+
+    def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None) -> "EDL":
+        self.check_parameters()
+        device, targets = hardware.choose_device(self.device), None
+        if self.finetune_epochs:
+            X, y = validate_data(self, X, y, dtype=_FLOATS)
+            targets = _targets(y).to(device)
+        else:
+            X = validate_data(self, X, dtype=_FLOATS)
+        low, high = X.min(0).astype(float), X.max(0).astype(float)
+        inside = (low >= 0) & (high <= 1)
+        self.low_ = np.where(inside, 0.0, low)
+        self.span_ = np.where(inside | (high == low), 1.0, high - low)
+        rows = self._scaled(X).to(device, torch.float32)
+
+        builder = StackBuilder(
+            initial_nodes=self.initial_nodes,
+            pretrain_steps=self._steps(self.pretrain_epochs, len(X)),
+            selection=self.selection,
+            mutation_steps=self.mutation_steps,
+            refinement=self.refinement,
+            refine_steps=self._steps(self.refine_epochs, len(X)),
+            stack_steps=self._steps(self.stack_epochs, len(X)),
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+            momentum=self.momentum,
+            seed=check_random_state(self.random_state).randint(2**31),
+            monitor=monitor or Monitor(),
+        )
+        finetune_steps = self._steps(self.finetune_epochs, len(X))
+        builder.monitor.expect(finetune_steps)
+        if self.precision is not None:
+            stack = builder.with_precision(rows, self.precision)
+        elif self.widths is not None:
+            stack = builder.with_widths(rows, np.atleast_1d(self.widths).tolist())
+        else:
+            scale = min(1, X.shape[1] / _USUAL_INPUTS)
+            stack = builder.with_widths(rows, [max(2, math.ceil(scale * w)) for w in _USUAL_WIDTHS])
+        if targets is not None:
+            builder.phases("finetune", rows).refine(stack, finetune_steps, targets)
+        if not all(part.isfinite().all() for layer in stack for part in layer):
+            raise TrainingError("the weights became NaN; use a lower learning_rate")
+        self.layers_ = [layer.to("cpu") for layer in stack]
+        return self
+
+    @property
+    def widths_(self) -> list[int]:
+        return [len(layer.weight) for layer in self.layers_]
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.widths_[-1]
+
+    def _scaled(self, X: np.ndarray) -> Tensor:
+        scaled = torch.from_numpy(np.subtract(X, self.low_.astype(X.dtype), order="C"))
+        return scaled.div_(torch.from_numpy(self.span_).to(scaled.dtype)).clamp_(0, 1)
+
+    def _apply(self, function: Callable[[list[RBM], Tensor], Tensor], rows: Tensor) -> Tensor:
+        """Run `function` on the device, in parts. Apple's GPUs have no float64."""
+        device = hardware.choose_device(self.device)
+        dtype = torch.float32 if device.type == "mps" else rows.dtype
+        stack = [layer.to(device, dtype) for layer in self.layers_]
+        parts = (function(stack, part.to(device, dtype)) for part in rows.split(_ROWS_PER_PART))
+        return torch.cat([part.cpu() for part in parts]).to(rows.dtype)
+
+    def _checked(self, X: Any) -> Tensor:
+        check_is_fitted(self)
+        return self._scaled(validate_data(self, X, dtype=_FLOATS, reset=False))
+
+    def transform(self, X: Any) -> np.ndarray:
+        return self._apply(rbm.encode, self._checked(X)).numpy()
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        X = check_array(X, dtype=_FLOATS)
+        if X.shape[1] != self.widths_[-1]:
+            raise InputError(f"X has {X.shape[1]} features, but this EDL makes {self.widths_[-1]}")
+        restored = self._apply(rbm.decode_logits, torch.tensor(X)).sigmoid_().numpy()
+        return restored * self.span_.astype(X.dtype) + self.low_.astype(X.dtype)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The precision: the share of the scaled columns' variance that the features restore."""
+        rows = self._checked(X)
+        return rbm.precision(rows, self._apply(rbm.reconstruct, rows))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.target_tags.required = bool(self.finetune_epochs)
+        return tags
+
+
+def _targets(labels: np.ndarray) -> Tensor:
+    if labels.dtype.kind == "f":
+        return torch.tensor((labels - labels.mean()) / (labels.std() or 1), dtype=torch.float32)
+    return torch.tensor(np.unique(labels, return_inverse=True)[1])

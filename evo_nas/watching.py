@@ -1,0 +1,42 @@
+"""The progress bar and the TensorBoard writer, for code that does not run under Lightning too."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+CurveWriter = Callable[[int, Mapping[str, float]], None]
+
+
+def progress_bar(description: str, total: int, done: int = 0, enabled: bool = True) -> Any:
+    return tqdm(
+        desc=description,
+        total=total,
+        initial=done,
+        disable=not enabled,
+        # The mean rate since the start includes the pauses for scoring between epochs.
+        smoothing=0,
+        mininterval=0.2 if sys.stderr.isatty() else 30,
+        dynamic_ncols=True,
+        bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}",
+    )
+
+
+@contextmanager
+def curve_writer(log_dir: Path | None) -> Iterator[CurveWriter]:
+    """Yields write(step, values), which does nothing if there is no `log_dir`."""
+    if log_dir is None:
+        yield lambda step, values: None
+        return
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(str(log_dir), max_queue=1000, flush_secs=10) as writer:
+
+        def write(step: int, values: Mapping[str, float]) -> None:
+            for name, value in values.items():
+                writer.add_scalar(name, value, step)
+
+        yield write
