@@ -167,7 +167,7 @@ class OperatorConfig:
     )
     tournament_size: int | None = setting(None, "members in a tournament", Interval(1, 1000))
     crossover: str | None = setting(
-        None, "uniform is bit by bit", ("uniform", "weight", "one_point", "two_point")
+        None, "uniform is bit by bit", ("uniform", "one_point", "two_point")
     )
     crossover_probability: float | None = setting(None, "probability that a pair is crossed", SHARE)
     base_rate: float | None = setting(
@@ -223,6 +223,9 @@ class EDLConfig:
     refinement: str = setting("kl", "Adam on the divergence, or more CD", ("kl", "cd"))
     refine_epochs: float = setting(0.5, "after the cut, a layer", Interval(0))
     stack_epochs: float = setting(1.5, "of refining all layers together", Interval(0))
+    corruption: float | None = setting(
+        None, "share of inputs hidden in refinement; null: up to 0.3", BELOW_ONE
+    )
     finetune_epochs: float = setting(0.0, "with the training rows' labels", Interval(0))
     steps_per_epoch: int | None = setting(600, "null: one pass over the rows", COUNT)
     batch_size: int = setting(100, "rows a step", COUNT)

@@ -10,10 +10,11 @@ from torch import Generator, Tensor
 
 from evo_nas.edl import rbm
 from evo_nas.edl.rbm import RBM
+from evo_nas.evolution.operators import uniform
 
 _STEPS_PER_REPORT = 50
 _FITNESS_ROWS = 1000
-_ADAM_RATE = 0.02
+_ADAM_RATE = 0.03
 
 
 class Monitor:
@@ -52,6 +53,7 @@ class Phases:
     learning_rate: float
     momentum: float
     generator: Generator
+    corruption: float = 0.0
     monitor: Monitor = field(default_factory=Monitor)
 
     def _shuffled(self, count: int) -> Tensor:
@@ -65,6 +67,13 @@ class Phases:
             if position == 0:
                 order = self._shuffled(len(self.rows))
             yield step, order[position * size : (position + 1) * size]
+
+    def _corrupted(self, rows: Tensor) -> Tensor:
+        """Restoring hidden inputs makes nodes pool evidence (Vincent et al., 2008)."""
+        if not self.corruption:
+            return rows
+        kept = uniform(self.generator, *rows.shape).ge_(self.corruption)
+        return kept.mul_(rows).div_(1 - self.corruption)
 
     def _report(self, curve: str, step: int, steps: int, value: Tensor) -> None:
         if (step + 1) % _STEPS_PER_REPORT == 0 or step + 1 == steps:
@@ -130,7 +139,7 @@ class Phases:
         with _learning(tensors):
             for step, chosen in self._batches(steps):
                 rows = self.rows.index_select(0, chosen)
-                features = rbm.encode(stack, rows)
+                features = rbm.encode(stack, self._corrupted(rows))
                 loss = rbm.divergence(rbm.decode_logits(stack, features), rows)
                 if targets is not None:
                     loss = loss / rows.shape[1] + _head_loss(

@@ -29,13 +29,14 @@ class StackBuilder:
     batch_size: int
     learning_rate: float
     momentum: float
+    corruption: float
     seed: int
     monitor: Monitor
 
     def phases(self, name: str, rows: Tensor) -> Phases:
         generator = generator_for(self.seed, name, device=rows.device)
         options = self.batch_size, self.learning_rate, self.momentum
-        return Phases(name, rows, *options, generator, self.monitor)
+        return Phases(name, rows, *options, generator, self.corruption, self.monitor)
 
     def _nodes_before_cut(self, width: int) -> int:
         return max(width, self.initial_nodes or math.ceil(width * 4 / 3))

@@ -22,7 +22,8 @@ from evo_nas.edl.stacking import StackBuilder
 from evo_nas.errors import InputError, TrainingError
 
 _FLOATS = (np.float64, np.float32)
-_USUAL_WIDTHS, _USUAL_INPUTS = (150, 100, 50), 200
+# Data with fewer columns than this has less to spare, and gets less of both in proportion.
+_USUAL_INPUTS, _USUAL_WIDTHS, _USUAL_CORRUPTION = 200, (150, 100, 50), 0.3
 _ROWS_PER_PART = 16_384
 
 
@@ -49,6 +50,7 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         refinement: str = EDLConfig.refinement,
         refine_epochs: float = EDLConfig.refine_epochs,
         stack_epochs: float = EDLConfig.stack_epochs,
+        corruption: float | None = EDLConfig.corruption,
         finetune_epochs: float = EDLConfig.finetune_epochs,
         steps_per_epoch: int | None = EDLConfig.steps_per_epoch,
         batch_size: int = EDLConfig.batch_size,
@@ -63,7 +65,7 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.refine_epochs, self.stack_epochs = refine_epochs, stack_epochs
         self.finetune_epochs, self.steps_per_epoch = finetune_epochs, steps_per_epoch
         self.batch_size, self.learning_rate, self.momentum = batch_size, learning_rate, momentum
-        self.device, self.random_state = device, random_state
+        self.corruption, self.device, self.random_state = corruption, device, random_state
 
     def check_parameters(self) -> None:
         if self.widths is not None and self.precision is not None:
@@ -91,7 +93,14 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         inside = (low >= 0) & (high <= 1)
         self.low_ = np.where(inside, 0.0, low)
         self.span_ = np.where(inside | (high == low), 1.0, high - low)
-        rows = self._scaled(X).to(device, torch.float32)
+        rows = (
+            torch.from_numpy(np.require(X, requirements="CW")) if inside.all() else self._scaled(X)
+        )
+        rows = rows.to(device, torch.float32)
+        scale, corruption = min(1, X.shape[1] / _USUAL_INPUTS), self.corruption
+        if corruption is None:
+            # It trades precision for features that separate classes better.
+            corruption = 0.0 if self.precision else scale * _USUAL_CORRUPTION
 
         builder = StackBuilder(
             initial_nodes=self.initial_nodes,
@@ -104,6 +113,7 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
             momentum=self.momentum,
+            corruption=corruption,
             seed=check_random_state(self.random_state).randint(2**31),
             monitor=monitor or Monitor(),
         )
@@ -114,7 +124,6 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         elif self.widths is not None:
             stack = builder.with_widths(rows, np.atleast_1d(self.widths).tolist())
         else:
-            scale = min(1, X.shape[1] / _USUAL_INPUTS)
             stack = builder.with_widths(rows, [max(2, math.ceil(scale * w)) for w in _USUAL_WIDTHS])
         if targets is not None:
             builder.phases("finetune", rows).refine(stack, finetune_steps, targets)

@@ -25,22 +25,32 @@ def roulette_selection(fitness: Tensor, count: int, generator: Generator) -> Ten
     return torch.searchsorted(bounds, spins)
 
 
+def tournament_ranks(individuals: int, size: int, generator: Generator, *shape: int) -> Tensor:
+    """The winners' ranks, 0 being the fittest, in tournaments of `size` drawn with replacement.
+
+    They do not depend on the fitness, so they can be drawn before it is known.
+    """
+    # The least of `size` uniform draws, by inverting its distribution.
+    least = 1 - (1 - uniform(generator, *shape)) ** (1 / size)
+    return (least * individuals).long().clamp_(max=individuals - 1)
+
+
 def tournament_selection(fitness: Tensor, count: int, generator: Generator, size: int) -> Tensor:
     """Indices, each the fittest of `size` drawn with replacement."""
-    shape = (*fitness.shape[:-1], count * size)
-    drawn = torch.randint(fitness.shape[-1], shape, generator=generator, device=generator.device)
-    scores = comparable(fitness).gather(-1, drawn).unflatten(-1, (count, size))
-    return drawn.view_as(scores).gather(-1, scores.argmax(-1, keepdim=True)).squeeze(-1)
+    ranks = tournament_ranks(fitness.shape[-1], size, generator, *fitness.shape[:-1], count)
+    return comparable(fitness).argsort(dim=-1, descending=True, stable=True).gather(-1, ranks)
 
 
-def exchange_bits(
-    parents: Tensor, bits: Tensor, probability: float | Tensor, generator: Generator
-) -> Tensor:
-    """With `probability`, each pair of neighbouring rows swaps the bits set in its `bits` row."""
-    pairs = parents.unflatten(-2, (-1, 2))
-    crossed = uniform(generator, *bits.shape[:-1]) < probability
-    difference = (pairs[..., 0, :] ^ pairs[..., 1, :]) & bits * crossed.unsqueeze(-1)
-    return (pairs ^ difference.unsqueeze(-2)).flatten(-3, -2)
+def with_probability(bits: Tensor, probability: float | Tensor, generator: Generator) -> Tensor:
+    """Keep each row of `bits` with `probability`, and otherwise clear it."""
+    return bits * (uniform(generator, *bits.shape[:-1]) < probability).unsqueeze(-1)
+
+
+def exchange_bits(parents: Tensor, bits: Tensor) -> Tensor:
+    """Pair row i with the row half the population on, and swap the bits set in row i of `bits`."""
+    first, second = parents.chunk(2, -2)
+    difference = (first ^ second).bitwise_and_(bits)
+    return torch.cat([first ^ difference, second ^ difference], -2)
 
 
 def block_crossover(
@@ -50,7 +60,7 @@ def block_crossover(
     *leading, individuals, genes = parents.shape
     swapped = uniform(generator, *leading, individuals // 2, genes // block_size) < 0.5
     all_bits = -swapped.repeat_interleave(block_size, -1).to(parents.dtype)
-    return exchange_bits(parents, all_bits, probability, generator)
+    return exchange_bits(parents, with_probability(all_bits, probability, generator))
 
 
 def random_genomes(choices: Tensor, count: int, generator: Generator) -> Tensor:

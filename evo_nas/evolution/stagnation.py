@@ -9,4 +9,4 @@ def count_stall(stalled: Tensor, improved: Tensor) -> Tensor:
 
 
 def adaptive_rate(stalled: Tensor, base: float, increment: float) -> Tensor:
-    return (stalled * increment).add_(base).clamp_(max=1)
+    return (stalled * float(increment)).add_(base).clamp_(max=1)

@@ -35,8 +35,8 @@ ALGORITHMS = {
     "improved": Algorithm(
         selection="tournament",
         tournament_size=4,
-        base_rate=0.25,
-        most_mutations=4,
+        base_rate=0.4,
+        most_mutations=6,
         rate_increment=0.0,
         dynstep_interval=0,
         restarts=True,

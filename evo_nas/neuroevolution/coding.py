@@ -1,12 +1,20 @@
 """Weights as unsigned integers of a fixed number of bits."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from evo_nas.errors import InputError
 from evo_nas.limits import MOST_BITS
+
+
+@cache
+def _constant(value: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """torch makes a new tensor of a Python number each time, which costs as much as a small op."""
+    with torch.inference_mode(False):
+        return torch.tensor([value], dtype=dtype, device=device)
 
 
 @dataclass(frozen=True)
@@ -45,10 +53,10 @@ class Coding:
         return ((weights + self.limit) / self.resolution).round().clamp(0, self.largest).int()
 
     def decode(self, genes: Tensor, dtype: torch.dtype) -> Tensor:
-        return genes.to(dtype).mul_(self.resolution).sub_(self.limit)
+        return torch.add(_constant(-self.limit, dtype, genes.device), genes, alpha=self.resolution)
 
     def add(self, genes: Tensor, steps: Tensor) -> Tensor:
         moved = genes + steps
         if self.overflow == "wrap":
-            return moved.bitwise_and_(self.largest)
+            return moved.bitwise_and_(_constant(self.largest, genes.dtype, genes.device))
         return moved.clamp_(0, self.largest)

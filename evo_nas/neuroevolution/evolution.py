@@ -16,7 +16,7 @@ from evo_nas.neuroevolution.generation import Breeder, Objective, State, new_att
 from evo_nas.seeding import generator_for
 
 GENERATIONS_PER_ROUND = 25
-_LEAST_GAIN = 0.01
+_LEAST_GAIN, _VANISHED = 0.02, 0.01
 _BYTES_PER_GENE, _BYTES_PER_FLIPPED_BIT = 48, 4
 
 
@@ -36,11 +36,15 @@ class Problem:
 def should_restart(age: Tensor, first: Tensor, earlier: Tensor, now: Tensor) -> Tensor:
     """Whether doubling an attempt's age, which took its error from `earlier` to `now`, was in vain.
 
-    The gain is weighed against the error, so an error on its way to zero is left alone. On noisy
-    data, or with an offset, it is weighed against all that the attempt has gained since `first`.
+    An error that has all but vanished since `first` is one that goes to zero, and must keep
+    halving. Any other may be near a floor that noise sets, and need only gain a little: a share of
+    itself or, if it has an offset, of all that the attempt has gained.
     """
-    scale = earlier.abs().minimum(first - now)
-    return (age > GENERATIONS_PER_ROUND) & ~(earlier - now > _LEAST_GAIN * scale)
+    size = earlier.abs()
+    needed = (size / 2).where(
+        size < _VANISHED * first.abs(), _LEAST_GAIN * size.minimum(first - now)
+    )
+    return (age > GENERATIONS_PER_ROUND) & ~(earlier - now > needed)
 
 
 def _check_memory(genes: int, bytes_per_gene: int, device: torch.device) -> None:
@@ -113,13 +117,11 @@ class Evolution:
     @torch.inference_mode()
     def run_round(self) -> None:
         generator = generator_for(self.seed, "round", self.scored, self.problem.start.device)
-        state, curve = self.active, []
-        for _ in range(min(GENERATIONS_PER_ROUND, self.max_generations + 1 - self.scored)):
-            self.breeder.advance(state, self.problem.objective, generator)
-            curve.append(state["elite_error"])
-        errors = torch.cat(curve, 1)
+        state, left = self.active, self.max_generations + 1 - self.scored
+        generations = min(GENERATIONS_PER_ROUND, left)
+        errors = self.breeder.advance(state, self.problem.objective, generations, generator)
         self._record(errors)
-        self.scored += len(curve)
+        self.scored += generations
         self._summarise()
         if self.restarts:
             self._restart_those_stuck(errors, generator)

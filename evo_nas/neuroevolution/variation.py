@@ -4,10 +4,12 @@ The heuristic operator is from Zheng Zhi-jun and Zheng Shou-qi, "Study on a Muta
 Evolving Neural Networks", 2000.
 """
 
+from typing import Any
+
 import torch
 from torch import Generator, Tensor
 
-from evo_nas.evolution.operators import exchange_bits, uniform
+from evo_nas.evolution.operators import uniform
 
 
 def step_table(bits: int) -> Tensor:
@@ -20,17 +22,15 @@ def step_table(bits: int) -> Tensor:
     return torch.cat([sizes, -sizes, torch.zeros_like(dynstep)], 1).int()
 
 
-def power_of_two_steps(
-    shape: torch.Size, rate: Tensor, steps: Tensor, generator: Generator
-) -> Tensor:
-    """For each gene, one of its run's `steps` with probability `rate`, and otherwise zero.
+def power_of_two_steps(draws: Tensor, rate: float | Tensor, steps: Tensor) -> Tensor:
+    """For each of the uniform `draws`, one of `steps` with probability `rate`, and otherwise zero.
 
-    `rate` is (runs,) and `steps` has a row of `step_table` a run.
+    `steps` holds one row of `step_table`, or a row a run if `rate` is (runs, 1, 1).
     """
-    choices = steps.shape[1] - 1
+    choices = steps.shape[-1] - 1
     # A draw below the rate is uniform below it, so one draw both decides and chooses.
-    draws = uniform(generator, shape[0], shape[1] * shape[2]).mul_((choices / rate).unsqueeze(1))
-    return steps.gather(1, draws.clamp_(max=choices).long()).view(shape)
+    chosen = (draws * (choices / rate)).clamp_(max=choices)
+    return steps.gather(1, chosen.long().view(len(steps), -1)).view_as(draws)
 
 
 def flip_bits(genes: Tensor, bits: int, rate: float | Tensor, generator: Generator) -> Tensor:
@@ -40,29 +40,18 @@ def flip_bits(genes: Tensor, bits: int, rate: float | Tensor, generator: Generat
     return genes ^ (flips @ 2.0 ** torch.arange(bits, device=genes.device)).int()
 
 
-def crossover(
-    parents: Tensor, kind: str, bits: int, probability: float | Tensor, generator: Generator
-) -> Tensor:
-    """Neighbouring rows swap random bits, random whole weights, or what follows one or two cuts."""
-    runs, individuals, weights = parents.shape
-
-    def draw(low: int, high: int, count: int) -> Tensor:
-        shape = runs, individuals // 2, count
-        return torch.randint(
-            low, high, shape, generator=generator, device=parents.device, dtype=parents.dtype
-        )
+def crossover_bits(kind: str, bits: int, generator: Generator, *shape: int) -> Tensor:
+    """The bits that pairs swap, (..., weights): any at random, or those after one or two cuts."""
+    options: dict[str, Any] = {"device": generator.device, "dtype": torch.int32}
+    if kind == "uniform":
+        return torch.randint(2**bits, shape, generator=generator, **options)
 
     def after_a_cut() -> Tensor:
-        ends = bits * torch.arange(1, weights + 1, device=parents.device, dtype=parents.dtype)
-        return 2 ** (ends - draw(1, bits * weights, 1)).clamp(0, bits) - 1
+        cut = torch.randint(1, bits * shape[-1], (*shape[:-1], 1), generator=generator, **options)
+        ends = bits * torch.arange(1, shape[-1] + 1, **options)
+        return 2 ** (ends - cut).clamp(0, bits) - 1
 
-    if kind == "uniform":
-        swapped = draw(0, 2**bits, weights)
-    elif kind == "weight":
-        swapped = draw(-1, 1, weights)
-    else:
-        swapped = after_a_cut() if kind == "one_point" else after_a_cut() ^ after_a_cut()
-    return exchange_bits(parents, swapped, probability, generator)
+    return after_a_cut() if kind == "one_point" else after_a_cut() ^ after_a_cut()
 
 
 def srinivas_patnaik_rates(fitness: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,4 +63,4 @@ def srinivas_patnaik_rates(fitness: Tensor, chosen: Tensor) -> tuple[Tensor, Ten
     best, mean = fitness.amax(1, keepdim=True), fitness.mean(1, keepdim=True)
     shortfall = ((best - fitness.gather(1, chosen)) / (best - mean)).clamp(max=1)
     shortfall = shortfall.where(best > mean, 1.0)
-    return shortfall.unflatten(1, (-1, 2)).amin(2), 0.5 * shortfall
+    return shortfall.unflatten(1, (2, -1)).amin(1), 0.5 * shortfall

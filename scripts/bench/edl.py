@@ -7,7 +7,8 @@ over the test images.
 import argparse
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -34,15 +35,13 @@ Data = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 WIDTHS = (150, 100, 50)
 NO_EVOLUTION = {"initial_nodes": 1, "mutation_steps": 0}
 PLAIN = {**NO_EVOLUTION, "steps_per_epoch": None, "refine_epochs": 0, "stack_epochs": 0}
-SHORT = {"steps_per_epoch": 200}
 ABLATIONS = {
-    "Plain DBN, 3 epochs": {**PLAIN, "pretrain_epochs": 3},
     "EDL": {},
-    "EDL, steps_per_epoch=200": SHORT,
     "EDL with random selection": {"selection": "random"},
     "EDL with no mutation": {"mutation_steps": 0},
     "Plain DBN with the same refinement": NO_EVOLUTION,
 }
+SHORTER_EPOCHS = (25, 50, 75, 100, 150, 200, 300, 400, 600)
 
 
 def read_images(name: str, path: str) -> Data:
@@ -114,12 +113,32 @@ def paper_table(rows: np.ndarray, seeds: list[int]) -> None:
     print_table("The paper's Table 2", [*columns, "Seconds"], sides, seeds)
 
 
+def time_to_reach(error: float, widths: Sequence[int], data: Data, seed: int) -> list[float]:
+    """The error and the time of the shortest schedule that does as well, or of the longest."""
+    for steps in SHORTER_EPOCHS:
+        model, seconds = timed_fit(EDL(widths, steps_per_epoch=steps, random_state=seed), data[0])
+        if (reached := error_of(model, data[2])) <= error:
+            break
+    return [reached, seconds]
+
+
 def against_plain(name: str, data: Data, seeds: list[int]) -> None:
-    def measure(options: dict[str, Any], seed: int) -> list[float]:
+    @cache
+    def measure(seed: int, **options: Any) -> list[float]:
         model, seconds = timed_fit(EDL(WIDTHS, random_state=seed, **options), data[0])
         return [error_of(model, data[2]), seconds]
 
-    rows = {row: lambda seed, o=options: measure(o, seed) for row, options in ABLATIONS.items()}
+    plain = partial(measure, **PLAIN, pretrain_epochs=3)
+    rows = {
+        "Plain DBN, 3 epochs": plain,
+        "EDL, shortened until it only just does as well": lambda seed: time_to_reach(
+            plain(seed)[0], WIDTHS, data, seed
+        ),
+        "Plain DBN, for EDL's time": lambda seed: plain(
+            seed, pretrain_epochs=3 * measure(seed)[1] / plain(seed)[1]
+        ),
+        **{row: partial(measure, **options) for row, options in ABLATIONS.items()},
+    }
     print_table(name, ["Error", "Seconds"], rows, seeds)
 
 
@@ -128,17 +147,16 @@ def against_peers(name: str, data: Data, width: int, seeds: list[int]) -> None:
         seconds = timed_fit(model, data[0])[1]
         return [probe(model, data), error_of(model, data[2]), seconds]
 
-    stacked = (3 * width, 2 * width, width)
+    # A batch of 100, like ours. Its default of 10 is several times slower.
+    peer = cache(lambda seed: measure(BernoulliRBM(width, batch_size=100, random_state=seed)))
     rows = {
-        "EDL": lambda seed: measure(EDL(stacked, random_state=seed)),
-        "EDL, one layer, steps_per_epoch=200": lambda seed: measure(
-            EDL([width], random_state=seed, **SHORT)
-        ),
+        "EDL": lambda seed: measure(EDL((3 * width, 2 * width, width), random_state=seed)),
         "PCA": lambda seed: measure(PCA(width, random_state=seed)),
-        # Its default batch of 10 is several times slower, and at this rate no better.
-        "BernoulliRBM, 10 epochs": lambda seed: measure(
-            BernoulliRBM(width, batch_size=100, random_state=seed)
-        ),
+        "BernoulliRBM, 10 epochs": peer,
+        "EDL, shortened until it only just does as well": lambda seed: [
+            np.nan,
+            *time_to_reach(peer(seed)[1], (3 * width, 2 * width, width), data, seed),
+        ],
     }
     print_table(f"{name}, {width} features", ["Probe, %", "Error", "Seconds"], rows, seeds)
 

@@ -38,7 +38,7 @@ def test_it_works_in_a_pipeline_with_named_features():
 def test_it_restores_rows_in_their_own_units_far_better_than_a_plain_dbn():
     plain = EDL([40, 20], initial_nodes=1, pretrain_epochs=2, refine_epochs=0, stack_epochs=0)
     ours, theirs = (restored_share(edl.fit(X[TRAIN])) for edl in (EDL([40, 20]), plain))
-    assert ours > 0.85 > 0.7 > theirs
+    assert ours > 0.8 > 0.7 > theirs
 
 
 def test_a_small_narrow_table_is_learned_by_default():

@@ -45,9 +45,9 @@ def test_leading_dimensions_are_independent_populations(select):
 
 @pytest.mark.parametrize("block_size", [1, 4])
 def test_crossover_takes_blocks_whole_and_loses_no_gene(block_size):
-    parents = torch.tensor([[3], [6]]).repeat(500, 8)
+    parents = torch.tensor([[3] * 8, [6] * 8]).repeat_interleave(500, 0)
     children = operators.block_crossover(parents, block_size, 1.0, seeded())
-    assert (children[::2] + children[1::2] == 9).all()
+    assert (children[:500] + children[500:] == 9).all()
     blocks = children.unflatten(1, (-1, block_size))
     assert (blocks == blocks[..., :1]).all()
     changes = (blocks[:, 1:, 0] != blocks[:, :-1, 0]).float().mean()

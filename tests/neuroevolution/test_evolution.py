@@ -59,7 +59,8 @@ def test_the_generation_of_success_is_exact_and_counted_from_zero():
 @pytest.mark.parametrize(
     ("first", "earlier", "now", "restarts"),
     [
-        (2.0, 1e-4, 5e-5, False),
+        (2.0, 1e-4, 4e-5, False),
+        (2.0, 1e-4, 9e-5, True),
         (2.0, 0.5001, 0.5, True),
         (1.0, 0.62, 0.60, False),
         (1001.0, 1000.62, 1000.60, False),

@@ -3,7 +3,7 @@ import torch
 
 from evo_nas.errors import InputError
 from evo_nas.neuroevolution import variation
-from evo_nas.neuroevolution.algorithms import ALGORITHMS
+from evo_nas.neuroevolution.algorithms import ALGORITHMS, Algorithm
 from evo_nas.neuroevolution.coding import Coding
 from evo_nas.neuroevolution.generation import Breeder, new_attempt
 
@@ -11,7 +11,7 @@ RANDOM, CPU = torch.default_generator, torch.device("cpu")
 
 
 def test_the_papers_worked_example():
-    weight, step = torch.tensor(0b01001111100011), variation.step_table(14)[0, 5]
+    weight, step = torch.tensor([0b01001111100011]), variation.step_table(14)[0, 5]
     assert step == 0b00000000100000
     assert Coding(14).add(weight, step) == 0b01010000000011
     assert Coding(14).add(weight, -step) == 0b01001111000011
@@ -48,7 +48,9 @@ def test_a_coding_that_cannot_hold_the_initial_range_is_refused(coding, cause):
 
 def test_each_run_mutates_at_its_own_rate_and_dynstep():
     table = variation.step_table(4)[[0, 1]]
-    steps = variation.power_of_two_steps((2, 300, 100), torch.tensor([0.3, 1.0]), table, RANDOM)
+    steps = variation.power_of_two_steps(
+        torch.rand(2, 300, 100), torch.tensor([[[0.3]], [[1.0]]]), table
+    )
     expected = [
         {0: 0.7, **dict.fromkeys((1, 2, 4, -1, -2, -4), 0.05)},
         {1: 1 / 3, -1: 1 / 3, 2: 1 / 6, -2: 1 / 6},
@@ -73,13 +75,11 @@ def test_bits_flip_independently_at_their_rate():
 
 
 @pytest.mark.parametrize(
-    ("kind", "most_switches"), [("one_point", 1), ("two_point", 2), ("weight", 2), ("uniform", 11)]
+    ("kind", "most_switches"), [("one_point", 1), ("two_point", 2), ("uniform", 11)]
 )
 def test_crossover_switches_between_parents_as_its_kind_allows(kind, most_switches):
-    parents = torch.tensor([[0], [15]], dtype=torch.int32).repeat(1, 20_000, 3)
-    children = variation.crossover(parents, kind, 4, 1.0, RANDOM)[0]
-    assert (children[::2] ^ children[1::2] == 15).all()
-    bits = (children[..., None] >> torch.arange(3, -1, -1) & 1).flatten(1)
+    swapped = variation.crossover_bits(kind, 4, RANDOM, 20_000, 3)
+    bits = (swapped[..., None] >> torch.arange(3, -1, -1) & 1).flatten(1)
     assert (bits[:, 1:] != bits[:, :-1]).sum(1).max() == most_switches
 
 
@@ -91,7 +91,7 @@ def test_srinivas_patnaik_spares_the_fit():
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
-def test_a_generation_reads_nothing_back_from_the_device(name, monkeypatch):
+def test_a_generation_reads_nothing_back_from_the_device(name):
     """On the meta device a read, or a tensor made elsewhere, raises."""
 
     class MetaGenerator(torch.Generator):
@@ -99,5 +99,18 @@ def test_a_generation_reads_nothing_back_from_the_device(name, monkeypatch):
 
     state = new_attempt(torch.zeros(3, 4, 5, dtype=torch.int32, device="meta"), torch.float32)
     breeder = Breeder(ALGORITHMS[name], Coding(), 5, MetaGenerator.device)
-    breeder.advance(state, lambda weights: weights.sum(1), MetaGenerator())
+    breeder.advance(state, lambda weights: weights.sum(1), 3, MetaGenerator())
     assert all(values.is_meta and len(values) == 3 for values in state.values())
+
+
+def test_a_lost_elite_takes_the_place_of_the_worst_and_a_kept_one_is_not_doubled():
+    copying = Algorithm("tournament", 1, crossover_probability=0, base_rate=1e-9, rate_increment=0)
+    state = new_attempt(
+        torch.tensor([[[5], [9]], [[3], [9]]]).int().repeat(50, 1, 1), torch.float32
+    )
+    coding = Coding(4, 7.5)
+    state["elite"].fill_(3)
+    state["elite_error"].fill_(3 - 7.5)
+    Breeder(copying, coding, 1, CPU).advance(state, lambda weights: weights[:, 0], 1, RANDOM)
+    assert state["genes"][0::2].unique().tolist() == [3, 5]
+    assert state["genes"][1::2].unique().tolist() == [3, 9]
