@@ -1,6 +1,7 @@
 """The evo-nas command: arguments in, exit code out. The only module that knows Hydra."""
 
 import importlib
+import io
 import os
 import re
 import shlex
@@ -137,7 +138,7 @@ def _run(name: str, arguments: list[str]) -> None:
 
 def _describe(error: BaseException) -> str:
     """The message, or for Hydra and OmegaConf the cause among their many lines."""
-    cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
+    cause = error.__cause__ if isinstance(error, HydraException) else error
     if isinstance(cause, OmegaConfBaseException):
         return f"{cause.full_key}: {str(cause).splitlines()[0]}"
     if isinstance(error, OverrideParseException):
@@ -166,6 +167,9 @@ def main(arguments: list[str] | None = None) -> None:
     elif {"-h", "--help"} & set(rest):
         print(command_help(name))
     else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A name that the terminal cannot show must not end a run.
+            sys.stdout.reconfigure(errors="backslashreplace")
         # Left to itself, Lightning answers SIGTERM by exiting with 0.
         signal.signal(signal.SIGTERM, _exit_on_signal)
         try:

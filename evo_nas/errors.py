@@ -14,5 +14,6 @@ class TrainingError(RuntimeError):
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about a misspelt `word`, or nothing if no known one is near."""
-    nearest = difflib.get_close_matches(word, list(known), n=1)
-    return f"; did you mean {nearest[0]}?" if nearest else ""
+    spellings = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), list(spellings), n=1)
+    return f"; did you mean {spellings[nearest[0]]}?" if nearest else ""

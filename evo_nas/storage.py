@@ -114,6 +114,6 @@ def load_tensors(path: Path, kind: str) -> dict[str, Any]:
 def _check_format(path: Path, content: Any) -> None:
     found = content.get("format") if isinstance(content, dict) else None
     if type(found) is not int or found < 1:
-        raise InputError(f"{path} has no 'format' number, which every evo-nas file carries")
+        raise InputError(f"{path} has no 'format', the whole number that evo-nas files carry")
     if found > FORMAT:
         raise InputError(f"{path} has format {found}, newer than {FORMAT}: upgrade evo-nas")

@@ -89,7 +89,7 @@ def _number(value: str, decimal: str) -> float | None:
     try:
         # float() would also take 1_000, and a point in a file of decimal commas.
         if thousands not in value and "_" not in value:
-            return float(value.replace(",", "."))
+            return float(value.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         pass
     return np.nan if value.lower() in _MISSING else None

@@ -41,6 +41,7 @@ def read(text, /, name="t.csv", **options):
         CLEAN.replace("\n,", "\nNA,"),
         CLEAN.replace("\n,", "\n?,"),
         CLEAN.replace("1.5", "15E-1"),
+        CLEAN.replace("-", "\N{MINUS SIGN}"),
         "," + CLEAN.replace("\n", "\n7,").removesuffix("7,"),
     ],
 )
@@ -80,7 +81,7 @@ def test_gzip_is_read():
         (CLEAN.replace("blue", '"blue'), "line 3"),
         (CLEAN.replace("None", '"None') + "1,2,red,no\n", "line 4.*unclosed quote"),
         (CLEAN.replace("count", "label"), "two columns named 'label'"),
-        (CLEAN.replace("label", "Label"), "did you mean Label"),
+        (CLEAN.replace("label", "LABEL"), "did you mean LABEL"),
         ("a,b,label\n1,x,x\n2,y,y\n", "'b' is a copy of the target"),
         ("size,label\n", "at least one row"),
         ("", "at least one row"),
