@@ -224,7 +224,7 @@ class EDLConfig:
     refine_epochs: float = setting(0.5, "after the cut, a layer", Interval(0))
     stack_epochs: float = setting(1.5, "of refining all layers together", Interval(0))
     corruption: float | None = setting(
-        None, "share of inputs hidden in refinement; null: up to 0.3", BELOW_ONE
+        None, "share of inputs hidden in refinement; null: up to 0.5", BELOW_ONE
     )
     finetune_epochs: float = setting(0.0, "with the training rows' labels", Interval(0))
     steps_per_epoch: int | None = setting(600, "null: one pass over the rows", COUNT)

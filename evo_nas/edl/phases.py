@@ -135,11 +135,14 @@ class Phases:
             outputs = 1 if targets.is_floating_point() else int(targets.max()) + 1
             head = self.rows.new_zeros(outputs, len(stack[-1].weight)), self.rows.new_zeros(outputs)
             tensors += head
+        # Gradients are far better conditioned about the mean. The first bias absorbs the shift.
+        mean, first = self.rows.mean(0), stack[0]
+        first.hidden_bias.addmv_(first.weight, mean)
         optimizer = torch.optim.Adam(tensors, _ADAM_RATE, (0.9, 0.99), fused=True)
         with _learning(tensors):
             for step, chosen in self._batches(steps):
                 rows = self.rows.index_select(0, chosen)
-                features = rbm.encode(stack, self._corrupted(rows))
+                features = rbm.encode(stack, self._corrupted(rows - mean))
                 loss = rbm.divergence(rbm.decode_logits(stack, features), rows)
                 if targets is not None:
                     loss = loss / rows.shape[1] + _head_loss(
@@ -152,6 +155,7 @@ class Phases:
                 loss.backward()
                 optimizer.step()
                 self._report("divergence" if targets is None else "loss", step, steps, loss)
+        first.hidden_bias.addmv_(first.weight, mean, alpha=-1)
 
 
 def _head_loss(outputs: Tensor, targets: Tensor) -> Tensor:

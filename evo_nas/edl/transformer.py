@@ -23,7 +23,7 @@ from evo_nas.errors import InputError, TrainingError
 
 _FLOATS = (np.float64, np.float32)
 # Data with fewer columns than this has less to spare, and gets less of both in proportion.
-_USUAL_INPUTS, _USUAL_WIDTHS, _USUAL_CORRUPTION = 200, (150, 100, 50), 0.3
+_USUAL_INPUTS, _USUAL_WIDTHS, _USUAL_CORRUPTION = 200, (150, 100, 50), 0.5
 _ROWS_PER_PART = 16_384
 
 

@@ -16,6 +16,7 @@ from evo_nas.neuroevolution.generation import Breeder, Objective, State, new_att
 from evo_nas.seeding import generator_for
 
 GENERATIONS_PER_ROUND = 25
+_ROW_SPACING = 1.05
 _LEAST_GAIN, _VANISHED = 0.02, 0.01
 _BYTES_PER_GENE, _BYTES_PER_FLIPPED_BIT = 48, 4
 
@@ -122,10 +123,13 @@ class Evolution:
         errors = self.breeder.advance(state, self.problem.objective, generations, generator)
         self._record(errors)
         self.scored += generations
-        self._summarise()
+        unsolved = (self.results["solved_at"][state["run"]] < 0).nonzero().squeeze(1)
+        # Rows thin out as a run grows long, since each costs several generations' time to log.
+        due = not self.history or self.scored > _ROW_SPACING * self.history[-1]["generation"]
+        if due or self.finished or not len(unsolved):
+            self._summarise()
         if self.restarts:
             self._restart_those_stuck(errors, generator)
-        unsolved = (self.results["solved_at"][state["run"]] < 0).nonzero().squeeze(1)
         if len(unsolved) < len(state["run"]):
             self.active = {name: values[unsolved] for name, values in state.items()}
 

@@ -22,9 +22,10 @@ def run_watched(
 
         def show() -> None:
             row = dict(evolution.history[-1])
-            write(int(row.pop("generation")), row)
-            solved = f", {row['runs/solved']} solved" if row["runs/solved"] else ""
-            bar.set_postfix_str(f"best error {row['error/best']:.3g}{solved}", refresh=False)
+            if (generation := int(row.pop("generation"))) == evolution.scored - 1:
+                write(generation, row)
+                solved = f", {row['runs/solved']} solved" if row["runs/solved"] else ""
+                bar.set_postfix_str(f"best error {row['error/best']:.3g}{solved}", refresh=False)
             if evolution.finished:
                 bar.total = evolution.scored
             bar.update(evolution.scored - bar.n)

@@ -87,7 +87,7 @@ def print_table(
     for name, measure in rows.items():
         figures = np.array([measure(seed) for seed in seeds])
         cells = (f"{m:.2f} ± {s:.2f}" for m, s in zip(figures.mean(0), figures.std(0), strict=True))
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        print(f"| {name} | {' | '.join(cells)} |".replace("nan ± nan", ""), flush=True)
 
 
 def paper_table(rows: np.ndarray, seeds: list[int]) -> None:
@@ -131,7 +131,7 @@ def against_plain(name: str, data: Data, seeds: list[int]) -> None:
     plain = partial(measure, **PLAIN, pretrain_epochs=3)
     rows = {
         "Plain DBN, 3 epochs": plain,
-        "EDL, shortened until it only just does as well": lambda seed: time_to_reach(
+        "EDL, shortened to just beat that": lambda seed: time_to_reach(
             plain(seed)[0], WIDTHS, data, seed
         ),
         "Plain DBN, for EDL's time": lambda seed: plain(
@@ -153,9 +153,9 @@ def against_peers(name: str, data: Data, width: int, seeds: list[int]) -> None:
         "EDL": lambda seed: measure(EDL((3 * width, 2 * width, width), random_state=seed)),
         "PCA": lambda seed: measure(PCA(width, random_state=seed)),
         "BernoulliRBM, 10 epochs": peer,
-        "EDL, shortened until it only just does as well": lambda seed: [
+        "EDL, one layer, shortened to just beat its error": lambda seed: [
             np.nan,
-            *time_to_reach(peer(seed)[1], (3 * width, 2 * width, width), data, seed),
+            *time_to_reach(peer(seed)[1], [width], data, seed),
         ],
     }
     print_table(f"{name}, {width} features", ["Probe, %", "Error", "Seconds"], rows, seeds)

@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import time
+from functools import partial
 
 import torch
 
@@ -10,7 +11,11 @@ from evo_nas.config.schema import EvolveConfig, OptionalTableConfig
 from evo_nas.neuroevolution.tasks import parity_task
 from evo_nas.stages.evolve import held_out_scores, make_evolution, make_task
 
-LIMIT, TARGET = 40_000, 1e-6
+MOST_EPOCHS = 100_000
+OPTIMIZERS = {
+    "back-propagation": partial(torch.optim.SGD, lr=0.7, momentum=0.9),
+    "Adam": partial(torch.optim.Adam, lr=0.1),
+}
 
 
 def print_row(name: str, generations: list[int], failures: int, seconds: float) -> None:
@@ -18,27 +23,24 @@ def print_row(name: str, generations: list[int], failures: int, seconds: float) 
     print(f"| {name} | {mean:,.0f} | {median:,.0f} | {failures} | {seconds:.1f} |", flush=True)
 
 
-def back_propagate(runs: int, seed: int, spread: float) -> None:
-    """The paper's baseline, rate 0.7 and momentum 0.9, with all runs in one batch as ours are."""
-    started, torch_generator = time.perf_counter(), torch.Generator().manual_seed(seed)
-    errors_of = parity_task(3, 3).problem(spread, torch.device("cpu")).objective
-    weights = spread * (
-        2 * torch.rand(runs, 16, generator=torch_generator, dtype=torch.float64) - 1
-    )
-    optimizer = torch.optim.SGD([weights.requires_grad_()], lr=0.7, momentum=0.9)
-    solved_at, limit = torch.full((runs,), -1), 10 * LIMIT
-    for epoch in range(limit):
+def descend(name: str, target: float, runs: int, seed: int) -> None:
+    """Gradient descent on XOR from weights within ±1, with all runs in one batch as ours are."""
+    started, generator = time.perf_counter(), torch.Generator().manual_seed(seed)
+    errors_of = parity_task(3, 3).problem(1, torch.device("cpu")).objective
+    weights = 2 * torch.rand(runs, 16, generator=generator, dtype=torch.float64) - 1
+    optimizer = OPTIMIZERS[name]([weights.requires_grad_()])
+    solved_at = torch.full((runs,), MOST_EPOCHS)
+    for epoch in range(MOST_EPOCHS):
         errors = errors_of(weights)
-        solved_at[(errors < TARGET) & (solved_at < 0)] = epoch
-        if (solved_at >= 0).all():
+        solved_at = solved_at.where(errors >= target, solved_at.clamp(max=epoch))
+        if (solved_at < MOST_EPOCHS).all():
             break
         optimizer.zero_grad()
         # Classical back-propagation descends half the squared error.
         (errors.sum() / 2).backward()
         optimizer.step()
-    epochs = solved_at.where(solved_at >= 0, limit).tolist()
-    name = f"back-propagation from ±{spread:g}, up to {limit:,} epochs"
-    print_row(name, epochs, int((solved_at < 0).sum()), time.perf_counter() - started)
+    failures = int((solved_at == MOST_EPOCHS).sum())
+    print_row(name, solved_at.tolist(), failures, time.perf_counter() - started)
 
 
 def on_parity(title: str, algorithms: list[str], **settings: object) -> None:
@@ -78,8 +80,11 @@ def main() -> None:
     options = parser.parse_args()
     settings = {"runs": options.runs, "seed": options.seed}
 
-    on_parity("XOR", ["improved", "heuristic", "adaptive", "canonical"], **settings)
-    back_propagate(options.runs, options.seed, 1.0)
+    for target, baselines in ((1e-6, ["adaptive", "canonical"]), (1e-4, [])):
+        algorithms = ["improved", "heuristic", *baselines]
+        on_parity(f"XOR to {target:g}", algorithms, target_error=target, **settings)
+        for name in OPTIMIZERS:
+            descend(name, target, **settings)
     on_parity("4-bit parity", ["improved", "heuristic"], task="parity", **settings)
     if options.table:
         on_table(OptionalTableConfig("table", options.table, target=options.target), **settings)

@@ -52,8 +52,8 @@ def with_evo_nas(generations: int, runs: int, algorithm: str) -> None:
         evolve(EvolveConfig(out, device="cpu", progress=False, target_error=0, **options))
 
 
-def with_deap(generations: int) -> None:
-    """Lists are copied directly, since DEAP's usual deepcopy would take most of the time."""
+def with_deap(generations: int, copy: Callable[[list], list]) -> None:
+    """DEAP's own way to copy a member is deepcopy, which takes most of its time."""
     members = [
         creator.Individual(random.uniform(-10, 10) for _ in range(WEIGHTS))
         for _ in range(POPULATION)
@@ -62,7 +62,7 @@ def with_deap(generations: int) -> None:
         for member, error in zip(members, numpy_errors(np.array(members)).tolist(), strict=True):
             member.fitness.values = (error,)
         (elite,) = tools.selBest(members, 1)
-        members = [creator.Individual(one) for one in tools.selTournament(members, POPULATION, 2)]
+        members = [copy(one) for one in tools.selTournament(members, POPULATION, 2)]
         for first, second in zip(members[::2], members[1::2], strict=True):
             tools.cxUniform(first, second, 0.5)
         for member in members:
@@ -127,7 +127,7 @@ def with_evotorch_functional(generations: int, runs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--generations", type=int, default=2000)
+    parser.add_argument("--generations", type=int, default=5000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     logging.getLogger("evotorch").setLevel(logging.WARNING)
@@ -138,7 +138,8 @@ def main() -> None:
     assert np.allclose(numpy_errors(probe), torch_errors(torch.from_numpy(probe)).numpy())
 
     sides: dict[tuple[str, int], Callable[[int], None]] = {
-        ("DEAP", 1): with_deap,
+        ("DEAP", 1): lambda n: with_deap(n, base.Toolbox().clone),
+        ("DEAP, copying lists directly", 1): lambda n: with_deap(n, creator.Individual),
         ("PyGAD", 1): with_pygad,
         ("EvoTorch", 1): with_evotorch,
     }

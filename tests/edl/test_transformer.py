@@ -66,7 +66,7 @@ def test_labels_count_only_when_fine_tuning():
 
     def accuracy(rows):
         return (
-            LogisticRegression(C=100, max_iter=900)
+            make_pipeline(StandardScaler(), LogisticRegression())
             .fit(rows[TRAIN], Y[TRAIN])
             .score(rows[TEST], Y[TEST])
         )
