@@ -74,13 +74,10 @@ class Breeder:
             lowest = errors.amin(1, keepdim=True)
 
             # The elite joins the ranking only if it has been lost, and then pushes out the worst.
-            errors, order = torch.cat(
-                [errors, before.masked_fill(lowest <= before, torch.inf)], 1
-            ).sort(stable=True)
-            pool, order = (
-                torch.cat([genes, state["elite"]], 1).view(-1, weights),
-                order.add_(first_rows),
-            )
+            if_lost = before.masked_fill(lowest <= before, torch.inf)
+            errors, order = torch.cat([errors, if_lost], 1).sort(stable=True)
+            pool = torch.cat([genes, state["elite"]], 1).view(-1, weights)
+            order += first_rows
             state["elite"] = pool.index_select(0, order[:, 0]).unsqueeze(1)
             state["elite_error"] = lowest.minimum(before)
             curve.append(state["elite_error"])

@@ -106,9 +106,9 @@ def evolve_weights(
     module.eval()
     try:
         with torch.no_grad():
-            objective = _objective(scored, evolved, start.expand(max(population_size, 1), -1))
+            spread = (largest or 1) / 10 if spread is None else spread
             evolution = Evolution(
-                Problem(objective, start, (largest or 1) / 10 if spread is None else spread, True),
+                Problem(lambda vectors: objective(vectors), start, spread, include_start=True),
                 algorithm,
                 coding or Coding(limit=_HEADROOM * max(largest, 1)),
                 runs=1,
@@ -117,6 +117,8 @@ def evolve_weights(
                 target_error=-target,
                 seed=seed,
             )
+            # Tried only now that a module too large to evolve has been refused.
+            objective = _objective(scored, evolved, start.expand(population_size, -1))
             run_watched(evolution, progress=progress, log_dir=Path(log_dir) if log_dir else None)
             # Coding rounds the present weights, so they may still be better than any found.
             if not objective(start[None]) <= evolution.results["error"]:
