@@ -94,7 +94,9 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.low_ = np.where(inside, 0.0, low)
         self.span_ = np.where(inside | (high == low), 1.0, high - low)
         rows = (
-            torch.from_numpy(np.require(X, requirements="CW")) if inside.all() else self._scaled(X)
+            torch.from_numpy(np.require(X, requirements=["C", "W"]))
+            if inside.all()
+            else self._scaled(X)
         )
         rows = rows.to(device, torch.float32)
         scale, corruption = min(1, X.shape[1] / _USUAL_INPUTS), self.corruption
