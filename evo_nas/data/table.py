@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import torch
 from pandas.api.types import is_numeric_dtype
-from torch import Tensor
 
 from evo_nas.data.splits import stratified_split
 from evo_nas.data.table_cells import read_cells
@@ -109,16 +108,12 @@ def holds_classes(target: pd.Series, kind: str) -> bool:
     return kind == "classification" or (kind == "auto" and few)
 
 
-def split_rows(
-    target: pd.Series, classes: bool, fraction: float, seed: int
-) -> tuple[Tensor, Tensor]:
-    """Positions of the training and the held-out rows. A row with no target is in neither."""
-    labelled = torch.tensor(target.notna().to_numpy()).nonzero().squeeze(1)
-    strata = torch.tensor(pd.factorize(target.dropna())[0]) * classes
-    kept, held = stratified_split(strata, fraction, generator_for(seed, "test"))
+def split_rows(strata: np.ndarray, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Positions of the training and the held-out rows. A row of stratum -1 is in neither."""
+    usable = np.flatnonzero(strata >= 0)
+    generator = generator_for(seed, "test")
+    kept, held = stratified_split(torch.tensor(strata[usable]), fraction, generator)
     if len(kept) < 2 or len(held) < 2:
-        raise InputError(
-            f"too few rows to hold some out: {len(labelled)} have a target, "
-            f"with {target.nunique()} distinct values"
-        )
-    return labelled[kept], labelled[held]
+        classes = f", in {strata.max() + 1} classes" if strata.max() > 0 else ""
+        raise InputError(f"too few rows to hold some out: {len(usable)} are usable{classes}")
+    return usable[kept.numpy()], usable[held.numpy()]

@@ -110,10 +110,8 @@ class Phases:
     def select(self, layer: RBM, width: int, mutation_steps: int, by_fitness: bool) -> RBM:
         """Give the nodes outside the best `width` a chance to improve, then keep the best."""
         nodes = len(layer.weight)
-        sample, at_random = (
-            self.rows[self._shuffled(len(self.rows))[:_FITNESS_ROWS]],
-            self._shuffled(nodes),
-        )
+        sample = self.rows[self._shuffled(len(self.rows))[:_FITNESS_ROWS]]
+        at_random = self._shuffled(nodes)
 
         def ranking() -> Tensor:
             if not by_fitness:

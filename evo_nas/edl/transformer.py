@@ -147,9 +147,9 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return scaled.div_(torch.from_numpy(self.span_).to(scaled.dtype)).clamp_(0, 1)
 
     def _apply(self, function: Callable[[list[RBM], Tensor], Tensor], rows: Tensor) -> Tensor:
-        """Run `function` on the device, in parts. Apple's GPUs have no float64."""
+        """Run `function` on the device, in parts."""
         device = hardware.choose_device(self.device)
-        dtype = torch.float32 if device.type == "mps" else rows.dtype
+        dtype = hardware.supported_float(rows.dtype, device)
         stack = [layer.to(device, dtype) for layer in self.layers_]
         parts = (function(stack, part.to(device, dtype)) for part in rows.split(_ROWS_PER_PART))
         return torch.cat([part.cpu() for part in parts]).to(rows.dtype)

@@ -37,10 +37,8 @@ class Population:
         self.choices, self.selection = choices, selection
         self.crossover_block_size = crossover_block_size
         self.crossover_probability = crossover_probability
-        self.mutation_probability, self.mutation_increment = (
-            mutation_probability,
-            mutation_increment,
-        )
+        self.mutation_probability = mutation_probability
+        self.mutation_increment = mutation_increment
         self.stalled = torch.tensor(0)
         drawn = operators.random_genomes(choices, size * _DRAWS_PER_FOUNDER, generator)
         self.genomes = _distinct(drawn)[:size]

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from evo_nas import storage
+from evo_nas import hardware, storage
 from evo_nas.data.table_encoder import TableEncoder
 from evo_nas.neuroevolution.evolution import Problem
 from evo_nas.neuroevolution.perceptron import Perceptron
@@ -67,8 +67,7 @@ class Task:
     loss: str
 
     def problem(self, spread: float, device: torch.device) -> Problem:
-        # Apple's GPUs have no float64.
-        dtype = torch.float32 if device.type == "mps" else self.rows.dtype
+        dtype = hardware.supported_float(self.rows.dtype, device)
         targets = self.targets.to(device, dtype if self.targets.is_floating_point() else None)
         objective = self.model.perceptron.objective(self.rows.to(device, dtype), targets, self.loss)
         return Problem(objective, self.model.weights.to(device, dtype), spread)

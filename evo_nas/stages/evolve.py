@@ -45,9 +45,12 @@ def make_task(config: EvolveConfig) -> tuple[Task, Table | None, Table | None]:
     if table.target is None:
         raise InputError(f"data=table needs data.target=, one of {', '.join(table.features)}")
     classify = holds_classes(table.target, data.target_kind)
+    # A missing target has the code -1. For regression, all other rows form one stratum.
+    codes = table.target.factorize()[0]
+    strata = codes if classify else codes.clip(max=0)
     train, test = (
-        Table(table.features.iloc[rows.numpy()], table.target.iloc[rows.numpy()])
-        for rows in split_rows(table.target, classify, data.test_fraction, data.split_seed)
+        Table(table.features.iloc[rows], table.target.iloc[rows])
+        for rows in split_rows(strata, data.test_fraction, data.split_seed)
     )
     return table_task(train.features, train.target, classify, config.hidden or 8), train, test
 

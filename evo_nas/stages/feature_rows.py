@@ -39,8 +39,8 @@ def rows_to_train_on(data: TableConfig, labelled: bool) -> tuple[Rows, ImageEnco
     training = np.arange(len(inputs)) < (first_test or 0)
     if first_test is None:
         # Not stratified, so that even the choice of training rows owes nothing to the target.
-        alike = pd.Series(0, range(len(inputs)))
-        training[split_rows(alike, False, data.test_fraction, data.split_seed)[0].numpy()] = True
+        alike = np.zeros(len(inputs), int)
+        training[split_rows(alike, data.test_fraction, data.split_seed)[0]] = True
     labels = None
     if labelled and target is not None:
         training &= target.notna().to_numpy()
