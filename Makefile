@@ -12,8 +12,7 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	$(BIN)/evo-nas search out=$(DEMO)/search
-	$(BIN)/evo-nas retrain architecture=$(DEMO)/search/architecture.json out=$(DEMO)/retrain
+	$(BIN)/evo-nas run budget=1m out=$(DEMO)
 
 test: setup
 	$(BIN)/pytest

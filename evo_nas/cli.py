@@ -7,6 +7,7 @@ import re
 import shlex
 import signal
 import sys
+import time
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -22,7 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 from evo_nas.config import saved
 from evo_nas.config.commands import COMMANDS, command_help, general_help
 from evo_nas.config.fields import values, walk
-from evo_nas.config.schema import RunConfig
+from evo_nas.config.schema import CommandConfig, RunConfig, TrainingConfig
 from evo_nas.errors import InputError, TrainingError, suggestion
 
 _PACKAGE = Path(__file__).parent
@@ -48,17 +49,11 @@ def _key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def _check_key(name: str, key: str) -> None:
-    """Hydra would accept a misspelt key after a `+`, and gives no hint without one."""
-    settings = list(values(COMMANDS[name].schema()))
-    groups = sorted({setting.partition(".")[0] for setting in settings} | {"experiment"})
-    if key in settings or key in groups or key.startswith(("hydra.", "hydra/")):
-        return
-    same_ending = [setting for setting in settings if setting.endswith(f".{key}")]
-    hint = (
-        f"; did you mean {same_ending[0]}?" if same_ending else suggestion(key, settings + groups)
-    )
-    raise InputError(f"evo-nas {name} has no setting {key}{hint}")
+def _groups(name: str) -> list[str]:
+    """Settings that name a file of conf/."""
+    schema = COMMANDS[name].schema
+    sections = [group for group in ("data", "space") if group in vars(schema())]
+    return sections + ["experiment"] * issubclass(schema, RunConfig)
 
 
 def _for_hydra(name: str, arguments: list[str]) -> list[str]:
@@ -75,7 +70,9 @@ def _for_hydra(name: str, arguments: list[str]) -> list[str]:
             continue
         if not equals:
             raise InputError(f"{argument!r} is not of the form KEY=VALUE")
-        _check_key(name, key)
+        # Hydra would accept a misspelt key after a `+`, and gives no hint without one.
+        if not key.startswith(("hydra.", "hydra/")):
+            saved.check_key(COMMANDS[name].schema, key, f"evo-nas {name}", _groups(name))
         if key in declared and declared[key]["text"] and value != "null":
             parts = value.split(",") if sweeping and declared[key]["path"] else [value]
             quoted = (
@@ -87,27 +84,35 @@ def _for_hydra(name: str, arguments: list[str]) -> list[str]:
     return flags + overrides
 
 
-def _config_of_job(schema: type[RunConfig], composed: DictConfig) -> RunConfig:
-    config, job = cast(RunConfig, OmegaConf.to_object(composed)), HydraConfig.get()
-    if job.mode == RunMode.MULTIRUN:
+def _was_requeued(out: str | None, sweeping: bool) -> bool:
+    """SLURM and submitit start a pre-empted job again with the arguments that it had."""
+    again = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+    again |= sweeping and "SUBMITIT_EXECUTOR" in os.environ
+    return again and out is not None and Path(out, saved.CONFIG_FILE).expanduser().exists()
+
+
+def _config_of_job(schema: type[CommandConfig], composed: DictConfig) -> CommandConfig:
+    config, job = cast(CommandConfig, OmegaConf.to_object(composed)), HydraConfig.get()
+    if sweeping := job.mode == RunMode.MULTIRUN:
         config.out = str(Path(job.sweep.dir) / str(job.job.num))
-    if config.resume:
+    if isinstance(config, RunConfig) and (config.resume or _was_requeued(config.out, sweeping)):
         defaults, typed = values(schema()), {_key_of(override) for override in job.overrides.task}
         typed |= {f"{group}.name" for group in typed}
         chosen = {k: v for k, v in values(config).items() if k in typed or v != defaults[k]}
-        config = saved.build(schema, values(saved.load(schema, config.out)) | chosen)
+        config = saved.resumed(schema, config.out, chosen)
     saved.check(config)
     return config
 
 
-def _run_stage(name: str, config: RunConfig) -> None:
+def _run_stage(name: str, config: CommandConfig, started: float) -> None:
+    clock = {"started": started} if isinstance(config, TrainingConfig) else {}
     try:
-        getattr(importlib.import_module(f"evo_nas.stages.{name}"), name)(config)
+        getattr(importlib.import_module(f"evo_nas.stages.{name}"), name)(config, **clock)
     except (MemoryError, RuntimeError) as error:
         # torch has a type for this on a GPU only.
         if isinstance(error, MemoryError) or re.search("out of memory|allocate memory", str(error)):
             raise TrainingError(
-                "out of memory; use a smaller batch, network or data set"
+                "out of memory; start again with a smaller batch, network or data set"
             ) from error
         raise
 
@@ -121,9 +126,10 @@ def _run(name: str, arguments: list[str]) -> None:
 
     @hydra.main(str(CONF), name, version_base="1.3")
     def task(composed: DictConfig) -> None:
+        # A budget counts from here, before torch is imported.
+        started = time.perf_counter()
         try:
-            config = _config_of_job(schema, composed)
-            _run_stage(name, config)
+            _run_stage(name, _config_of_job(schema, composed), started)
         except _EXPECTED as error:
             # In a sweep, Hydra goes on to the other jobs and then names the one that failed.
             if HydraConfig.get().mode == RunMode.MULTIRUN:
@@ -150,7 +156,9 @@ def _describe(error: BaseException) -> str:
 
 
 def _fail(message: str, code: int = 1) -> NoReturn:
-    print(f"evo-nas: {' '.join(message.split())}", file=sys.stderr)
+    """One line, and below it any indented list."""
+    first, *listed = message.split("\n  ")
+    print(f"evo-nas: {' '.join(first.split())}", *listed, sep="\n  ", file=sys.stderr)
     sys.exit(code)
 
 

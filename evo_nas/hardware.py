@@ -1,5 +1,8 @@
 """The device and the precision that suit this machine."""
 
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
 import torch
 
 from evo_nas.errors import InputError
@@ -21,6 +24,12 @@ def choose_precision(precision: str, device: torch.device) -> str:
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return "bf16-mixed"
     return "32-true"
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any]:
+    """What Lightning does for `precision`, for work outside its Trainer."""
+    dtype = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(precision)
+    return torch.autocast(device.type, dtype) if dtype else nullcontext()
 
 
 def supported_float(dtype: torch.dtype, device: torch.device) -> torch.dtype:

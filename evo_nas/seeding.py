@@ -7,6 +7,11 @@ from contextlib import contextmanager
 import torch
 
 
+def on_rank(purpose: str, rank: int) -> str:
+    """Each rank makes draws of its own, and rank 0 those of a single process."""
+    return f"{purpose} on rank {rank}" if rank else purpose
+
+
 def derive_seed(seed: int, purpose: str, position: int = 0) -> int:
     digest = hashlib.blake2b(f"{seed}/{purpose}/{position}".encode(), digest_size=7).digest()
     return int.from_bytes(digest)

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 CHECKPOINT = "checkpoint"
 # A lone sign and a signed number are no formulas.
-_FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
+_FORMULA = re.compile(r"\s*[=@]|\s*[+-](?![\d.]*$)")
 
 
 @contextmanager
@@ -34,6 +35,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -93,15 +97,26 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def read_metrics(folder: Path) -> dict[str, float]:
+    return json.loads((folder / "metrics.json").read_bytes())
+
+
 def save_tensors(path: Path, kind: str, content: Mapping[str, Any]) -> None:
+    # Writing to the file itself, torch would report a full disk as a fault of its own.
+    buffer = io.BytesIO()
+    torch.save({**content, "format": FORMAT, "kind": kind}, buffer)
     with replacing(path) as file:
-        torch.save({**content, "format": FORMAT, "kind": kind}, file)
+        file.write(buffer.getbuffer())
 
 
 def load_tensors(path: Path, kind: str) -> dict[str, Any]:
     """Load onto the CPU, running no code from the file."""
     require_file(path)
     try:
+        # torch writes a checksum for each tensor, but does not check it.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():
+                raise zipfile.BadZipFile
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Damage surfaces as almost any type, from zipfile or pickle.
         raise InputError(f"{path} is damaged, or was not written by evo-nas") from error

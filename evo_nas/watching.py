@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 CurveWriter = Callable[[int, Mapping[str, float]], None]
 
 
-def progress_bar(description: str, total: int, done: int = 0, enabled: bool = True) -> Any:
+def progress_bar(description: str, total: float, done: float = 0, enabled: bool = True) -> Any:
     return tqdm(
         desc=description,
         total=total,

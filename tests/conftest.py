@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from evo_nas import cli
 from evo_nas.evolution.operators import random_genomes
-from evo_nas.spaces.genotype import decode, gene_choices
+from evo_nas.spaces.enas.genotype import Enas
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -32,8 +32,8 @@ def isolated(tmp_path, monkeypatch):
 def genotypes():
     def draw(count, blocks=3):
         generator = torch.Generator().manual_seed(1)
-        genomes = random_genomes(torch.tensor(gene_choices(blocks)), count, generator)
-        return [decode(genes) for genes in genomes.tolist()]
+        genomes = random_genomes(torch.tensor(Enas(blocks).choices), count, generator)
+        return [Enas(blocks).decode(genes) for genes in genomes.tolist()]
 
     return draw
 

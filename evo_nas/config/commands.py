@@ -5,28 +5,42 @@ from dataclasses import dataclass
 
 from evo_nas.config.fields import walk
 from evo_nas.config.schema import (
+    CommandConfig,
+    CompareConfig,
     EvolveConfig,
+    ExportConfig,
     FeaturesConfig,
+    PipelineConfig,
+    PredictConfig,
     RetrainConfig,
-    RunConfig,
     SearchConfig,
 )
 
 
 @dataclass(frozen=True)
 class Command:
-    schema: type[RunConfig]
+    schema: type[CommandConfig]
     summary: str
     examples: tuple[str, ...]
 
 
 COMMANDS = {
+    "run": Command(
+        PipelineConfig,
+        "Search, retrain, export and report: from images to model.onnx.",
+        (
+            "data=folder data.path=~/photos budget=30m",
+            "data=folder data.path=~/photos budget=2h limits.params=200000 data.flip=true",
+            "resume=true out=outputs/photos",
+        ),
+    ),
     "search": Command(
         SearchConfig,
         "Train a supernet, evolve its cells, and write architecture.json.",
         (
             "out=outputs/search",
-            "data=npz data.path=images.npz ga.population_size=40",
+            "data=npz data.path=images.npz budget=10m limits.latency_ms=0.5",
+            "data=cifar10 space=nasbench201 plan=outputs/search/plan.json",
             "experiment=paper_cifar10",
             "resume=true out=outputs/search",
         ),
@@ -36,9 +50,27 @@ COMMANDS = {
         "Train an architecture from scratch, test it once, and write model.pt.",
         (
             "architecture=outputs/search/architecture.json",
-            "architecture=architecture.json data=cifar10 trainer.max_epochs=100",
+            "architecture=architecture.json data=cifar10 budget=1h",
             "architecture=architecture.json --multirun seed=1,2,3",
         ),
+    ),
+    "compare": Command(
+        CompareConfig,
+        "Retrain an architecture beside the largest and random ones of its size.",
+        (
+            "architecture=outputs/search/architecture.json",
+            "architecture=architecture.json data=cifar10 randoms=8 budget=2h",
+        ),
+    ),
+    "export": Command(
+        ExportConfig,
+        "Write a retrained model as model.onnx, and check it against torch.",
+        ("model=outputs/retrain", "model=model.pt out=release"),
+    ),
+    "predict": Command(
+        PredictConfig,
+        "Label an image or a folder of them, and write predictions.csv.",
+        ("model=outputs/photos input=~/new_photos", "model=model.pt input=cat.jpg out=labels"),
     ),
     "evolve": Command(
         EvolveConfig,

@@ -1,6 +1,7 @@
 """Dataclass fields that carry their own help and allowed values."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from typing import Any
@@ -26,6 +27,29 @@ class Interval:
         return lower + (upper if self.high < math.inf else "")
 
 
+@dataclass(frozen=True)
+class Pattern:
+    expression: str
+    description: str
+
+    def __contains__(self, value: object) -> bool:
+        return bool(re.fullmatch(self.expression, str(value)))
+
+    def __str__(self) -> str:
+        return self.description
+
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_AMOUNT = r"(\d+\.?\d*|\.\d+)([smhd])"
+DURATION = Pattern(rf"(?=.*[1-9])({_AMOUNT})+", "a time with a unit, such as 90s, 15m or 1h30m")
+
+
+def seconds_in(duration: str | None) -> float | None:
+    if duration is None:
+        return None
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, duration))
+
+
 COUNT = Interval(1)
 POSITIVE = Interval(0, low_allowed=False)
 SHARE = Interval(0, 1)
@@ -36,7 +60,7 @@ FRACTION = Interval(0, 1, high_allowed=False, low_allowed=False)
 def setting(
     default: Any,
     meaning: str,
-    allowed: Interval | tuple[Any, ...] | None = None,
+    allowed: Interval | Pattern | tuple[Any, ...] | None = None,
     *,
     path: bool = False,
     text: bool = False,
@@ -82,7 +106,7 @@ def validate(config: Any) -> None:
         items = value if isinstance(value, list) else [value]
         if value is None or allowed is None or all(item in allowed for item in items):
             continue
-        if isinstance(allowed, Interval):
+        if isinstance(allowed, Interval | Pattern):
             raise InputError(f"{key}={value} is not possible: it must be {allowed}")
         names = [str(choice) for choice in allowed]
         hint = suggestion(str(value), names)

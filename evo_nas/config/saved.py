@@ -1,5 +1,7 @@
 """config.yaml in a run's folder: the settings that a resumed run continues with."""
 
+from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -8,17 +10,39 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from evo_nas.config.fields import validate, values, walk
-from evo_nas.config.schema import RunConfig
-from evo_nas.errors import InputError
+from evo_nas.config.schema import CommandConfig, RunConfig
+from evo_nas.errors import InputError, suggestion
 
-Config = TypeVar("Config", bound=RunConfig)
+Config = TypeVar("Config", bound=CommandConfig)
 
 CONFIG_FILE = "config.yaml"
+# What a search did before it had these settings, for a config.yaml that lacks them.
+_WHEN_ABSENT = {
+    "ga.exploration": 0.0,
+    "ga.size_weight": 0.0,
+    "ga.finalists": 0,
+    "supernet.scale": 1.0,
+    "supernet.near_identity": False,
+}
+_ADDED_SECTIONS = {"budget", "plan", "limits"}
 
 
 def build(schema: type[Config], settings: dict[str, Any]) -> Config:
     """`schema` with the dotted keys of `settings` set."""
-    return cast(Config, OmegaConf.to_object(_structured(schema, settings)))
+    try:
+        return cast(Config, OmegaConf.to_object(_structured(schema, settings)))
+    except OmegaConfBaseException as error:
+        raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+
+
+def check_key(
+    schema: type[Config], key: str, owner: str = "this function", groups: Sequence[str] = ()
+) -> None:
+    known = [*values(schema()), *groups]
+    if key not in known:
+        same_ending = [setting for setting in known if setting.endswith(f".{key}")]
+        hint = f"; did you mean {same_ending[0]}?" if same_ending else suggestion(key, known)
+        raise InputError(f"{owner} has no setting {key}{hint}")
 
 
 def _structured(schema: type[Config], settings: dict[str, Any]) -> Any:
@@ -49,16 +73,26 @@ def load(schema: type[Config], out: str | None) -> Config:
     if not path.is_file():
         raise InputError(f"{out} holds no run to resume")
     try:
-        merged = OmegaConf.merge(OmegaConf.structured(schema), OmegaConf.load(path))
+        content, known = OmegaConf.load(path), values(schema())
+        absent = {key: value for key, value in _WHEN_ABSENT.items() if key in known}
+        merged = OmegaConf.merge(_structured(schema, absent), content)
+        # One command's settings can all be valid for another.
+        if not {entry.name for entry in fields(schema)} - _ADDED_SECTIONS <= set(content):
+            raise KeyError
         return cast(Config, OmegaConf.to_object(merged))
-    except (OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
+    except (OmegaConfBaseException, YAMLError, UnicodeDecodeError, KeyError) as error:
         raise InputError(f"{path} is from another command, or is damaged") from error
 
 
-def check(config: RunConfig) -> None:
+def resumed(schema: type[Config], out: str | None, changes: dict[str, Any]) -> Config:
+    """The settings of the run in `out`, with `changes`."""
+    return build(schema, values(load(schema, out)) | changes | {"out": out, "resume": True})
+
+
+def check(config: CommandConfig) -> None:
     """Refuse impossible settings, and those that differ from the run that is being resumed."""
     validate(config)
-    if not config.resume:
+    if not (isinstance(config, RunConfig) and config.resume):
         return
     before = values(load(type(config), config.out))
     changes = [

@@ -7,9 +7,10 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
+from evo_nas.config.schema import RecipeConfig
 from evo_nas.data.augment import augment
 from evo_nas.data.images import ImageSet
-from evo_nas.seeding import generator_for
+from evo_nas.seeding import generator_for, on_rank
 
 
 class OrderedBatches:
@@ -29,7 +30,8 @@ class OrderedBatches:
 class ImageDataModule(LightningDataModule):
     """Steps run through one shuffled pass after another, wherever the epochs end.
 
-    So an epoch that `limit_train_batches` cuts short is followed by images not yet seen.
+    So a short epoch is followed by images not yet seen. `epoch_steps` lists each epoch's length,
+    which is otherwise a pass. Under DDP each rank takes a batch of its own.
     """
 
     def __init__(
@@ -37,16 +39,17 @@ class ImageDataModule(LightningDataModule):
         train: ImageSet,
         validation: ImageSet | None = None,
         *,
-        batch_size: int,
-        shift: float,
-        flip: bool,
-        cutout: float,
-        seed: int,
+        batch_size: int = RecipeConfig.batch_size,
+        shift: float = RecipeConfig.shift,
+        flip: bool = False,
+        cutout: float = 0.0,
+        seed: int = 0,
+        epoch_steps: list[int] | None = None,
     ) -> None:
         super().__init__()
         self.train, self.validation, self.seed = train, validation, seed
         self.batch_size = min(batch_size, len(train))
-        self.steps_per_pass = len(train) // self.batch_size
+        self.batches_per_pass, self.epoch_steps = len(train) // self.batch_size, epoch_steps
         self.shift, self.flip, self.cutout = shift, flip, cutout
         self.mean, self.std = train.channel_statistics()
         self.device = torch.device("cpu")
@@ -56,9 +59,11 @@ class ImageDataModule(LightningDataModule):
         assert self.trainer is not None
         self.device = self.trainer.strategy.root_device
         self.train, self.mean = self.train.moved_if_it_fits(self.device), self.mean.to(self.device)
+        if self.validation is not None:
+            self.validation = self.validation.moved_if_it_fits(self.device)
 
-    def training_batch(self, step: int) -> tuple[Tensor, Tensor]:
-        number, position = divmod(step, self.steps_per_pass)
+    def training_batch(self, step: int, rank: int = 0, ranks: int = 1) -> tuple[Tensor, Tensor]:
+        number, position = divmod(step * ranks + rank, self.batches_per_pass)
         if self._shuffled is None or self._shuffled[0] != number:
             order = torch.randperm(
                 len(self.train), generator=generator_for(self.seed, "order", number)
@@ -66,7 +71,7 @@ class ImageDataModule(LightningDataModule):
             self._shuffled = number, order.to(self.train.labels.device)
         indices = self._shuffled[1].narrow(0, position * self.batch_size, self.batch_size)
         images, labels = self.train.batch(indices, self.device)
-        generator = generator_for(self.seed, "augmentation", step, self.device)
+        generator = generator_for(self.seed, on_rank("augmentation", rank), step, self.device)
         images = augment(
             images, self.mean, generator, shift=self.shift, flip=self.flip, cutout=self.cutout
         )
@@ -74,11 +79,19 @@ class ImageDataModule(LightningDataModule):
 
     def train_dataloader(self) -> range:
         """Placeholders. Lightning starts a loader before it restores the step on resuming."""
-        return range(self.steps_per_pass)
+        assert self.trainer is not None
+        if self.epoch_steps is None:
+            return range(max(1, self.batches_per_pass // self.trainer.world_size))
+        # Only rank 0 keeps to the budget, and a finished run is asked for one epoch more.
+        epoch = min(self.trainer.current_epoch, len(self.epoch_steps) - 1)
+        return range(self.trainer.strategy.broadcast(self.epoch_steps[epoch]))
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        assert self.trainer is not None
-        return self.training_batch(self.trainer.global_step) if self.trainer.training else batch
+        trainer = self.trainer
+        assert trainer is not None
+        if not trainer.training:
+            return batch
+        return self.training_batch(trainer.global_step, trainer.global_rank, trainer.world_size)
 
     def val_dataloader(self) -> OrderedBatches | list[Any]:
         if self.validation is None:

@@ -1,18 +1,51 @@
-"""Labelled images in memory, and the three splits of a data set."""
+"""Labelled images, in memory or on disk, and the three splits of a data set."""
 
+import math
 import zlib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+import psutil
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+
+_BYTES_A_CHUNK = 2**25
+_BYTES_FOR_STATISTICS = 2**25
+# The rest of the free memory is left for training.
+_SHARE_OF_MEMORY = 0.25
+
+
+@dataclass(frozen=True)
+class PixelFile:
+    """(N, H, W, C) uint8 in a file, of which only the rows asked for are read."""
+
+    path: Path
+    shape: tuple[int, ...]
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        return np.memmap(self.path, np.uint8, "r", shape=self.shape)
+
+    def __reduce__(self) -> Any:
+        return PixelFile, (self.path, self.shape)
 
 
 @dataclass(frozen=True)
 class ImageSet:
-    """`pixels` is (N, H, W, C) uint8 and `labels` is (N,) int64."""
+    """`labels` is (N,) int64. The images are the `rows` of `pixels`, (M, H, W, C) uint8, or all.
 
-    pixels: Tensor
+    With a `size`, (H, W), they are shrunk to it as they are read.
+    """
+
+    pixels: Tensor | PixelFile
     labels: Tensor
+    rows: Tensor | None = None
+    size: tuple[int, int] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -20,33 +53,68 @@ class ImageSet:
     @property
     def shape(self) -> tuple[int, int, int]:
         """(C, H, W), as a network takes one image."""
-        return self.pixels.shape[3], self.pixels.shape[1], self.pixels.shape[2]
+        height, width = self.size or self.pixels.shape[1:3]
+        return self.pixels.shape[3], height, width
+
+    def _rows(self, indices: Tensor) -> Tensor:
+        return indices if self.rows is None else self.rows[indices]
 
     def subset(self, indices: Tensor) -> "ImageSet":
-        indices = indices.to(self.labels.device, non_blocking=True)
-        return ImageSet(self.pixels.index_select(0, indices), self.labels.index_select(0, indices))
+        return replace(self, labels=self.labels[indices], rows=self._rows(indices))
 
     def joined(self, other: "ImageSet") -> "ImageSet":
-        return ImageSet(
-            torch.cat([self.pixels, other.pixels]), torch.cat([self.labels, other.labels])
+        assert self.pixels is other.pixels
+        rows = [part._rows(torch.arange(len(part))) for part in (self, other)]
+        return replace(self, labels=torch.cat([self.labels, other.labels]), rows=torch.cat(rows))
+
+    def shrunk_to(self, size: tuple[int, int]) -> "ImageSet":
+        return self if size == self.shape[1:] else replace(self, size=size)
+
+    def take(self, indices: Tensor) -> Tensor:
+        """(N, H, W, C) uint8, on the device of the labels."""
+        rows = self._rows(indices)
+        if isinstance(self.pixels, PixelFile):
+            pixels = torch.from_numpy(self.pixels.array[rows.numpy()])
+        else:
+            pixels = self.pixels.index_select(0, rows)
+        if self.size is None:
+            return pixels
+        shrunk = F.interpolate(
+            pixels.permute(0, 3, 1, 2), self.size, mode="bilinear", antialias=True
         )
+        return shrunk.permute(0, 2, 3, 1).contiguous()
 
     def batch(self, indices: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
         """(N, C, H, W) floats in [0, 1], laid out channels-last, and their labels."""
-        chosen = self.subset(indices)
-        pixels = chosen.pixels.to(device, non_blocking=True)
-        return pixels.permute(0, 3, 1, 2) / 255, chosen.labels.to(device, non_blocking=True)
+        indices = indices.to(self.labels.device, non_blocking=True)
+        pixels = self.take(indices).to(device, non_blocking=True)
+        labels = self.labels.index_select(0, indices).to(device, non_blocking=True)
+        return pixels.permute(0, 3, 1, 2) / 255, labels
+
+    def _count_in(self, size_in_bytes: int) -> int:
+        return max(1, size_in_bytes // math.prod(self.pixels.shape[1:]))
+
+    def chunks(self) -> Iterator[Tensor]:
+        indices = torch.arange(len(self), device=self.labels.device)
+        return map(self.take, indices.split(self._count_in(_BYTES_A_CHUNK)))
 
     def moved_if_it_fits(self, device: torch.device) -> "ImageSet":
-        """Leave three quarters of a GPU's free memory for training."""
-        if device.type != "cuda" or 4 * self.pixels.nbytes > torch.cuda.mem_get_info(device)[0]:
+        """Ready on a GPU, or shrunk once and for all. What does not fit is read batch by batch."""
+        on_gpu = device.type == "cuda"
+        if self.labels.is_cuda or not (on_gpu or self.size):
             return self
-        return ImageSet(self.pixels.to(device), self.labels.to(device))
+        free = torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available
+        if len(self) * math.prod(self.shape) > _SHARE_OF_MEMORY * free:
+            return self
+        home = device if on_gpu else self.labels.device
+        return ImageSet(torch.cat([part.to(home) for part in self.chunks()]), self.labels.to(home))
 
     def channel_statistics(self) -> tuple[Tensor, Tensor]:
-        """Each channel's mean and standard deviation, in [0, 1] units."""
+        """Each channel's mean and standard deviation in [0, 1] units, from evenly spaced images."""
+        step = -(-len(self) // self._count_in(_BYTES_FOR_STATISTICS))
+        sample = self.take(torch.arange(0, len(self), step, device=self.labels.device)).cpu()
         # A histogram gives both exactly, with no floating-point copy of the images.
-        channels = self.pixels.flatten(0, 2).unbind(1)
+        channels = sample.flatten(0, 2).unbind(1)
         counts = torch.stack([channel.bincount(minlength=256) for channel in channels]).double()
         shares, levels = counts / counts.sum(1, keepdim=True), torch.arange(256.0).double() / 255
         mean = shares @ levels
@@ -56,18 +124,41 @@ class ImageSet:
 
 @dataclass(frozen=True)
 class Splits:
-    """`pixel_range` holds the source's values that became 0 and 255."""
+    """`pixel_range` holds the source's values that became 0 and 255.
+
+    Images from files have a name and a checksum each, by row.
+    """
 
     train: ImageSet
     validation: ImageSet
     test: ImageSet
     classes: list[str]
     pixel_range: tuple[float, float]
+    names: list[str] = field(default_factory=list)
+    checksums: np.ndarray | None = None
 
+    @cached_property
     def fingerprint(self) -> str:
         """Changes with anything that training sees, and so not with the test set."""
         checksum = 0
         for images in (self.train, self.validation):
-            for tensor in (images.pixels, images.labels):
-                checksum = zlib.crc32(tensor.contiguous().numpy().data, checksum)
+            if self.checksums is None:
+                for chunk in images.chunks():
+                    checksum = zlib.crc32(chunk.numpy().data, checksum)
+            else:
+                checksum = zlib.crc32(self.checksums[np.asarray(images.rows)].data, checksum)
+            checksum = zlib.crc32(images.labels.numpy().data, checksum)
         return f"{checksum:08x}"
+
+    def test_name(self, index: int) -> str:
+        if self.names and self.test.rows is not None:
+            return self.names[int(self.test.rows[index])]
+        return f"test image {index}"
+
+    def describe(self) -> str:
+        channels, height, width = self.train.shape
+        return (
+            f"{len(self.train):,} training, {len(self.validation):,} validation and "
+            f"{len(self.test):,} test images of {height} x {width} x {channels}, "
+            f"{len(self.classes)} classes"
+        )

@@ -1,16 +1,20 @@
-"""Named data sets and .npz files, read into the same arrays."""
+"""Named data sets, .npz files and data in memory, read into the same arrays."""
 
 import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset
 
 from evo_nas.errors import InputError
 from evo_nas.storage import require_file
 
 Arrays = Mapping[str, np.ndarray]
+InMemory = tuple[Any, Any] | Mapping[str, Any] | Dataset[Any]
 
 _DOWNLOADS = "~/.cache/evo_nas"
 _KEYS = ("x_train", "y_train", "x_test", "y_test", "classes")
@@ -30,6 +34,8 @@ def read_source(name: str, path: str | None, labelled: bool = True) -> Arrays:
         return _read_digits()
     if name in _TORCHVISION_CLASSES:
         return _read_torchvision(name, Path(path or _DOWNLOADS).expanduser())
+    if name == "memory":
+        raise InputError("this run took its images from Python: pass them to it again there")
     if path is None:
         raise InputError(f"data={name} needs data.path=")
     return _read_npz(Path(path).expanduser(), labelled)
@@ -81,3 +87,42 @@ def _read_npz(path: Path, labelled: bool) -> Arrays:
                     f"{path} has no {key}; it holds {', '.join(file.files) or 'nothing'}"
                 )
     return arrays
+
+
+def as_array(values: Any) -> np.ndarray:
+    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+
+
+def read_in_memory(data: InMemory) -> Arrays:
+    """(images, labels), a mapping with the keys of an .npz file, or a Dataset of such pairs."""
+    if isinstance(data, Dataset):
+        return _read_dataset(data)
+    if isinstance(data, tuple) and len(data) == 2:
+        data = {"x_train": data[0], "y_train": data[1]}
+    if not isinstance(data, Mapping):
+        raise InputError(
+            f"data must be a path, (images, labels), a dict or a Dataset, not {type(data)}"
+        )
+    needed = _KEYS[: 4 if {"x_test", "y_test"} & set(data) else 2]
+    if not set(needed) <= set(data) <= set(_KEYS):
+        raise InputError(f"data has the keys {', '.join(data)}; it takes {', '.join(_KEYS)}")
+    return {key: as_array(values) for key, values in data.items()}
+
+
+def _read_dataset(dataset: Any) -> Arrays:
+    iterable = isinstance(dataset, IterableDataset)
+    items = dataset if iterable else map(dataset.__getitem__, range(len(dataset)))
+    images: list[np.ndarray] = []
+    labels = []
+    for item in items:
+        if not isinstance(item, tuple | list) or len(item) != 2:
+            raise InputError(f"a Dataset must give (image, label) pairs, not {type(item)}")
+        images.append(as_array(item[0]))
+        labels.append(as_array(item[1]))
+        if images[-1].shape != images[0].shape:
+            raise InputError(
+                f"the Dataset's image {len(images) - 1} has shape {images[-1].shape}, but its "
+                f"first has {images[0].shape}: resize them, or pass their folder"
+            )
+    arrays = {"x_train": np.array(images), "y_train": np.array(labels)}
+    return arrays | ({"classes": np.array(dataset.classes)} if hasattr(dataset, "classes") else {})

@@ -29,8 +29,18 @@ def stratified_split(
     return shuffled[~held], shuffled[held]
 
 
-def _hold_out(images: ImageSet, name: str, fraction: float, seed: int) -> tuple[ImageSet, ImageSet]:
-    kept, held = stratified_split(images.labels, fraction, generator_for(seed, name))
+def hold_out(
+    images: ImageSet, name: str, fraction: float, seed: int, checksums: np.ndarray | None = None
+) -> tuple[ImageSet, ImageSet]:
+    """Images with equal `checksums` count as one, and stay on one side."""
+    generator = generator_for(seed, name)
+    if checksums is None:
+        kept, held = stratified_split(images.labels, fraction, generator)
+    else:
+        _, firsts, groups = np.unique(checksums, return_index=True, return_inverse=True)
+        held_groups = stratified_split(images.labels[firsts], fraction, generator)[1]
+        is_held = torch.isin(torch.from_numpy(groups), held_groups)
+        kept, held = (~is_held).nonzero().flatten(), is_held.nonzero().flatten()
     if len(held) < 2:
         raise InputError(
             f"too few images for a {name} set: {len(images)} are left to split, "
@@ -57,13 +67,13 @@ def make_splits(
         )
 
     train = image_set(x_train, y_train, "y_train")
-    pixels.check_contrast(train.pixels.numpy(), x_train)
+    pixels.check_contrast(np.asarray(train.pixels), x_train)
     if "x_test" in arrays:
         x_test = pixels.channels_last(arrays["x_test"], "x_test")
         pixels.check_like_training(x_test, "x_test", x_train.shape[1:], *pixel_range)
         y_test = labels.label_values(arrays["y_test"], "y_test", len(x_test))
         test = image_set(x_test, y_test, "y_test")
     else:
-        train, test = _hold_out(train, "test", test_fraction, seed)
-    train, validation = _hold_out(train, "validation", validation_fraction, seed)
+        train, test = hold_out(train, "test", test_fraction, seed)
+    train, validation = hold_out(train, "validation", validation_fraction, seed)
     return Splits(train, validation, test, names, pixel_range)

@@ -1,17 +1,15 @@
 """A population of distinct categorical genomes, driven by ask and tell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Generator, Tensor
 
-from evo_nas.errors import InputError
 from evo_nas.evolution import operators
 from evo_nas.evolution.stagnation import adaptive_rate, count_stall
 
 Selection = Callable[[Tensor, int, Generator], Tensor]
-
-_DRAWS_PER_FOUNDER = 8
+Repair = Callable[[Sequence[int], Generator], Sequence[int]]
 
 
 def _distinct(genomes: Tensor) -> Tensor:
@@ -20,19 +18,22 @@ def _distinct(genomes: Tensor) -> Tensor:
 
 
 class Population:
-    """Keeps no fitness between generations: under shared weights, an old score is a wrong one."""
+    """Keeps no fitness between generations: under shared weights, an old score is a wrong one.
+
+    `repair` turns any offspring into a legal genome.
+    """
 
     def __init__(
         self,
+        founders: Tensor,
         choices: Tensor,
-        size: int,
-        generator: Generator,
         *,
         selection: Selection,
         crossover_block_size: int,
         crossover_probability: float,
         mutation_probability: float,
         mutation_increment: float = 0.0,
+        repair: Repair | None = None,
     ) -> None:
         self.choices, self.selection = choices, selection
         self.crossover_block_size = crossover_block_size
@@ -40,27 +41,27 @@ class Population:
         self.mutation_probability = mutation_probability
         self.mutation_increment = mutation_increment
         self.stalled = torch.tensor(0)
-        drawn = operators.random_genomes(choices, size * _DRAWS_PER_FOUNDER, generator)
-        self.genomes = _distinct(drawn)[:size]
-        if len(self.genomes) < size:
-            raise InputError(f"the search space is too small for a population of {size}")
+        self.genomes, self.repair = founders, repair
 
-    def _offspring(self, parents: Tensor, generator: Generator) -> Tensor:
+    def _offspring(self, parents: Tensor, count: int, generator: Generator) -> Tensor:
         crossed = operators.block_crossover(
             self.genomes[parents], self.crossover_block_size, self.crossover_probability, generator
         )
         rate = adaptive_rate(self.stalled, self.mutation_probability, self.mutation_increment)
-        return operators.categorical_mutation(crossed, self.choices, rate, generator)
+        children = operators.categorical_mutation(crossed[:count], self.choices, rate, generator)
+        if self.repair is None:
+            return children
+        return torch.tensor([self.repair(genes, generator) for genes in children.tolist()])
 
     def sample(self, generator: Generator) -> Tensor:
         """One offspring of two members drawn without regard to fitness."""
         parents = torch.randint(len(self.genomes), (2,), generator=generator)
-        return self._offspring(parents, generator)[0]
+        return self._offspring(parents, 1, generator)[0]
 
     def ask(self, fitness: Tensor, count: int, generator: Generator) -> Tensor:
         """Breed `count` children, and return those that are not members or repeats."""
         parents = self.selection(fitness, count + count % 2, generator)
-        children = self._offspring(parents, generator)[:count]
+        children = self._offspring(parents, count, generator)
         return _distinct(torch.cat([self.genomes, children]))[len(self.genomes) :]
 
     def tell(self, children: Tensor, fitness: Tensor) -> Tensor:
@@ -79,4 +80,4 @@ class Population:
         """The share of genes in which two different members differ, on average."""
         size, genes = self.genomes.shape
         differences = (self.genomes[:, None] != self.genomes).sum().item()
-        return differences / (size * (size - 1) * genes)
+        return differences / (max(1, size * (size - 1)) * genes)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from evo_nas.kernels.cpu import functions
 from evo_nas.kernels.cpu.simd import LANES, Array
+from evo_nas.kernels.plain import edge_factors
 
 
 def _follow_torch_threads() -> None:
@@ -59,13 +60,50 @@ class PackedKernels:
         keep: Tensor | None = None,
         addend: Tensor | None = None,
     ) -> Tensor:
-        options = norm, relu, self._lane_factors(keep), self.images, torch.is_grad_enabled()
-        return functions.PointwiseNorm.apply(
+        return self._convolution_norm(inputs, weights, norm, relu, None, keep, addend)
+
+    def dense_norm(
+        self,
+        maps: Tensor,
+        weight: Tensor,
+        norm: nn.BatchNorm2d,
+        relu: bool = True,
+        stride: int = 1,
+        keep: Tensor | None = None,
+        addend: Tensor | None = None,
+    ) -> Tensor:
+        return self._convolution_norm([maps], [weight], norm, relu, stride, keep, addend)
+
+    def _convolution_norm(
+        self,
+        inputs: Sequence[Tensor],
+        weights: Sequence[Tensor],
+        norm: nn.BatchNorm2d,
+        relu: bool,
+        stride: int | None,
+        keep: Tensor | None,
+        addend: Tensor | None,
+    ) -> Tensor:
+        options = norm, relu, stride, self._lane_factors(keep), self.images, torch.is_grad_enabled()
+        return functions.ConvolutionNorm.apply(
             addend, norm.weight, norm.bias, *options, *inputs, *weights
         )
 
-    def average_pool(self, maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
-        return functions.AveragePool.apply(maps, addend, self._lane_factors(keep))
+    def pointwise(self, maps: Tensor, weight: Tensor) -> Tensor:
+        products = torch.bmm(weight.expand(len(maps), -1, -1), maps.flatten(2))
+        return products.unflatten(2, maps.shape[2:])
+
+    def normalise(self, maps: Tensor, norm: nn.BatchNorm2d) -> Tensor:
+        return self.pointwise_norm([maps], [torch.eye(maps.shape[1])], norm)
+
+    def average_pool(
+        self, maps: Tensor, keep: Tensor | None, addend: Tensor | None, count_padding: bool = True
+    ) -> Tensor:
+        if count_padding:
+            return functions.AveragePool.apply(maps, addend, self._lane_factors(keep))
+        pooled = self.average_pool(maps, keep, None)
+        factors = edge_factors(maps.shape[2], maps.shape[3], maps.device)[..., None]
+        return pooled * factors if addend is None else torch.addcmul(addend, pooled, factors)
 
     def max_pool(self, maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
         return functions.MaxPool.apply(maps, addend, self._lane_factors(keep))

@@ -13,6 +13,16 @@ def _merge(maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
     return maps if addend is None else maps + addend
 
 
+def _box_filter(maps: Tensor) -> Tensor:
+    # With padding=1, some releases give a wrong gradient on CUDA (torch issue 188344).
+    return F.avg_pool2d(F.pad(maps, (1, 1, 1, 1)), 3, stride=1)
+
+
+def edge_factors(height: int, width: int, device: torch.device) -> Tensor:
+    """What turns a 3 x 3 mean that counts the padding into one that does not, (H, W)."""
+    return 1 / _box_filter(torch.ones(1, height, width, device=device))[0]
+
+
 class PlainKernels:
     """Where they are taken, `keep` (N,) scales each image's result and `addend` is added to it."""
 
@@ -20,7 +30,9 @@ class PlainKernels:
         self.images = images
 
     def pack(self, maps: Tensor) -> Tensor:
-        return maps
+        # Channels-last is faster, but pooling's gradient in it is not sound on Apple's GPUs.
+        layout = torch.contiguous_format if maps.is_mps else torch.channels_last
+        return maps.contiguous(memory_format=layout)
 
     def relu_depthwise(self, maps: Tensor, weight: Tensor) -> Tensor:
         return F.conv2d(maps.relu(), weight, padding=weight.shape[-1] // 2, groups=weight.shape[0])
@@ -37,12 +49,38 @@ class PlainKernels:
         """ReLU if asked, a 1 x 1 convolution with an (out, in) matrix an input, and BatchNorm."""
         maps = torch.cat(list(inputs), 1) if len(inputs) > 1 else inputs[0]
         weight = torch.cat(list(weights), 1) if len(weights) > 1 else weights[0]
-        maps = F.conv2d(maps.relu() if relu else maps, weight[:, :, None, None])
+        maps = self.pointwise(maps.relu() if relu else maps, weight)
         return _merge(norm(maps), keep, addend)
 
-    def average_pool(self, maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
-        # With padding=1, some releases give a wrong gradient on CUDA (torch issue 188344).
-        return _merge(F.avg_pool2d(F.pad(maps, (1, 1, 1, 1)), 3, stride=1), keep, addend)
+    def dense_norm(
+        self,
+        maps: Tensor,
+        weight: Tensor,
+        norm: nn.BatchNorm2d,
+        relu: bool = True,
+        stride: int = 1,
+        keep: Tensor | None = None,
+        addend: Tensor | None = None,
+    ) -> Tensor:
+        """ReLU if asked, a 3 x 3 convolution with an (out, in * 9) matrix, and BatchNorm."""
+        filters = weight.unflatten(1, (-1, 3, 3))
+        maps = F.conv2d(maps.relu() if relu else maps, filters, stride=stride, padding=1)
+        return _merge(norm(maps), keep, addend)
+
+    def pointwise(self, maps: Tensor, weight: Tensor) -> Tensor:
+        return F.conv2d(maps, weight[:, :, None, None])
+
+    def normalise(self, maps: Tensor, norm: nn.BatchNorm2d) -> Tensor:
+        return norm(maps)
+
+    def average_pool(
+        self, maps: Tensor, keep: Tensor | None, addend: Tensor | None, count_padding: bool = True
+    ) -> Tensor:
+        pooled = _box_filter(maps)
+        if not count_padding:
+            factors = edge_factors(maps.shape[2], maps.shape[3], maps.device)
+            pooled = pooled * factors.to(pooled.dtype)
+        return _merge(pooled, keep, addend)
 
     def max_pool(self, maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
         return _merge(F.max_pool2d(maps, 3, stride=1, padding=1), keep, addend)

@@ -3,12 +3,24 @@
 Nodes stand in a row, and each branch is a lane of its own above it, so no label can hide another.
 """
 
+import re
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from evo_nas.spaces.genotype import CELL_INPUTS, OPS, CellGenotype, Genotype, loose_ends, node_name
+from evo_nas.spaces.enas.genotype import CELL_INPUTS, CellGenotype, loose_ends, node_name
+from evo_nas.spaces.nasbench201.genotype import EDGES, NODES, NasBench201Genotype
+from evo_nas.spaces.space import Genotype
 
-_COLOURS = dict(zip(OPS, ["#0072b2", "#6a3d9a", "#009e73", "#d55e00", "#666666"], strict=True))
+_COLOURS = {
+    "sep_conv_3x3": "#0072b2",
+    "nor_conv_3x3": "#0072b2",
+    "sep_conv_5x5": "#6a3d9a",
+    "nor_conv_1x1": "#6a3d9a",
+    "avg_pool_3x3": "#009e73",
+    "max_pool_3x3": "#d55e00",
+    "skip_connect": "#666666",
+}
 _PORT = 0.17
 _BEHIND_LABEL = {"facecolor": "white", "edgecolor": "none", "pad": 0}
 
@@ -19,19 +31,14 @@ def _arrow(axes: Axes, xs: list[float], ys: list[float], colour: str) -> None:
     axes.plot(xs[-1], ys[-1], marker="v" if ys[-1] > 0 else "^", color=colour, markersize=8)
 
 
-def _draw_cell(axes: Axes, cell: CellGenotype, title: str) -> None:
-    output = CELL_INPUTS + len(cell)
-    for node in range(output + 1):
-        is_block = CELL_INPUTS <= node < output
-        box = {"boxstyle": "round,pad=0.45", "facecolor": "#e8f0fa" if is_block else "#f7efd9"}
-        name = "output" if node == output else node_name(node)
+def _draw_graph(
+    axes: Axes, names: list[str], inputs: int, edges: list[tuple[int, float, str]], title: str
+) -> int:
+    """Draw the nodes and the (source, end, op) edges, and return the number of lanes."""
+    for node, name in enumerate(names):
+        is_inner = inputs <= node < len(names) - 1
+        box = {"boxstyle": "round,pad=0.45", "facecolor": "#e8f0fa" if is_inner else "#f7efd9"}
         axes.text(node, 0, name, ha="center", va="center", bbox=box, fontsize=12)
-
-    edges = [
-        (source, node + port, op)
-        for node, block in enumerate(cell, CELL_INPUTS)
-        for (source, op), port in zip(sorted(block, reverse=True), (-_PORT, 0.0), strict=True)
-    ]
     lanes: list[list[tuple[float, float]]] = []
     for source, end, op in sorted(edges, key=lambda edge: edge[1] - edge[0]):
         start = source + _PORT
@@ -42,9 +49,7 @@ def _draw_cell(axes: Axes, cell: CellGenotype, title: str) -> None:
         lane.append((start, end))
         height = 1.6 + lanes.index(lane)
         _arrow(axes, [start, start, end, end], [0.4, height, height, 0.75], _COLOURS[op])
-        label = (
-            op.replace("_conv", "").replace("_pool", "").replace("_connect", "").replace("_", " ")
-        )
+        label = re.sub("nor_|(?<=sep)_conv|_pool|_connect", "", op).replace("_", " ")
         axes.text(
             end - 0.04,
             height + 0.2,
@@ -54,23 +59,49 @@ def _draw_cell(axes: Axes, cell: CellGenotype, title: str) -> None:
             fontsize=11,
             bbox=_BEHIND_LABEL,
         )
+    axes.set_title(title, loc="left", y=0.97, weight="bold")
+    axes.set_xlim(-0.5, len(names) - 0.5)
+    axes.set_axis_off()
+    return len(lanes)
 
+
+def _draw_enas_cell(axes: Axes, cell: CellGenotype, title: str) -> None:
+    output = CELL_INPUTS + len(cell)
+    edges = [
+        (source, node + port, op)
+        for node, block in enumerate(cell, CELL_INPUTS)
+        for (source, op), port in zip(sorted(block, reverse=True), (-_PORT, 0.0), strict=True)
+    ]
+    names = [*map(node_name, range(output)), "output"]
+    lanes = _draw_graph(axes, names, CELL_INPUTS, edges, title)
     for node in loose_ends(cell):
         _arrow(
             axes, [node, node, output - _PORT, output - _PORT], [-0.4, -1.4, -1.4, -0.75], "black"
         )
     _arrow(axes, [1, 1, output + _PORT, output + _PORT], [-0.4, -2.1, -2.1, -0.75], "#aaaaaa")
     axes.text(1.05, -1.9, "residual", color="#888888", fontsize=11)
-    axes.set(xlim=(-0.5, output + 0.5), ylim=(-2.5, max(len(lanes), 6) + 1.6))
-    axes.set_title(title, loc="left", y=0.97, weight="bold")
-    axes.set_axis_off()
+    axes.set_ylim(-2.5, max(lanes, 6) + 1.6)
+
+
+def _draw_nasbench201(genotype: NasBench201Genotype) -> Figure:
+    figure = Figure(figsize=(8, 3), dpi=100)
+    axes = figure.add_axes((0, 0, 1, 0.92))
+    edges = [
+        (source, target + (target - source - 3) * _PORT / 2, op)
+        for (source, target), op in zip(EDGES, genotype.edges, strict=True)
+        if op != "none"
+    ]
+    names = ["input", *(f"node{node}" for node in range(1, NODES - 1)), "output"]
+    axes.set_ylim(-0.8, max(_draw_graph(axes, names, 1, edges, "  Cell"), 4) + 1.6)
+    return figure
 
 
 def draw_genotype(genotype: Genotype) -> Figure:
+    if isinstance(genotype, NasBench201Genotype):
+        return _draw_nasbench201(genotype)
     blocks = max(len(cell) for cell in genotype)
     figure = Figure(figsize=(blocks + 3, 3.5 + 0.8 * blocks), dpi=100)
     for row, (kind, cell) in enumerate(genotype._asdict().items()):
-        _draw_cell(
-            figure.add_axes((0, 0.5 - 0.5 * row, 1, 0.46)), cell, f"  {kind.capitalize()} cell"
-        )
+        axes = figure.add_axes((0, 0.5 - 0.5 * row, 1, 0.46))
+        _draw_enas_cell(axes, cell, f"  {kind.capitalize()} cell")
     return figure

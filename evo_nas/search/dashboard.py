@@ -5,7 +5,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from evo_nas.report.cells import draw_genotype
 from evo_nas.search.callback import GeneticSearch
-from evo_nas.spaces.genotype import Genotype
+from evo_nas.spaces.space import Genotype
 
 _CHARTS = {
     "Search": {
@@ -29,7 +29,7 @@ class SearchDashboard(Callback):
         self._writer.add_custom_scalars(_CHARTS)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.search.generations and self.search.best != self._drawn:
-            self._drawn = self.search.best
+        if self.search.generations and self.search.best.genotype != self._drawn:
+            self._drawn = self.search.best.genotype
             figure = draw_genotype(self._drawn)
             self._writer.add_figure("best_cells", figure, trainer.current_epoch + 1, close=False)

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from evo_nas.data.images import ImageSet
 from evo_nas.kernels import kernels_for
-from evo_nas.spaces.genotype import Genotype
 from evo_nas.spaces.network import Network
+from evo_nas.spaces.space import Genotype
 
 
 class Scores(NamedTuple):
@@ -38,7 +38,7 @@ def score_children(
     totals = torch.zeros(len(genotypes), 2, device=device)
     # Batches of equal size, since a small last one would have noisy statistics.
     batches = min(-(-len(indices) // batch_size), len(indices) // 2)
-    for part in indices.tensor_split(batches):
+    for part in indices.tensor_split(batches) if genotypes else ():
         inputs, labels = images.batch(part, device)
         kernels = kernels_for(inputs)
         embedded = supernet.embed(kernels, inputs)

@@ -1,65 +1,70 @@
 """architecture.json: a genotype, the network around it, and what they cost."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
-
 from evo_nas import limits, storage
 from evo_nas.errors import InputError, suggestion
-from evo_nas.spaces import genotype as genotypes
-from evo_nas.spaces.genotype import Genotype
-from evo_nas.spaces.network import Network, Skeleton, stem_stride_for
+from evo_nas.spaces.network import Network
+from evo_nas.spaces.skeleton import Cost, Skeleton, stem_stride_for
+from evo_nas.spaces.space import GENOTYPES, Genotype
 
-SPACE = "enas"
-
-
-def count_macs(model: nn.Module, image: Tensor) -> int:
-    """Multiply-adds of the convolutions and linear layers on a batch of one `image`."""
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        model(image)
-    return counter.get_total_flops() // 2
+MEASURES = ("params", "macs", "latency_ms")
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """`limits` records the caps, by measure, under which it was chosen."""
+
     genotype: Genotype
     skeleton: Skeleton
+    limits: Mapping[str, float] = field(default_factory=dict, compare=False)
 
     def build(self) -> Network:
         return Network(self.skeleton, self.genotype)
 
+    def full_cost(self) -> Cost:
+        return Cost.of([*self.skeleton.layers(), *self.genotype.layers(self.skeleton)])
+
     def cost(self) -> dict[str, int]:
-        """`params` and `macs`. The meta device allocates nothing and draws no random numbers."""
-        with torch.device("meta"):
-            network = self.build().eval()
-            macs = count_macs(network, torch.empty(1, *self.skeleton.input_shape))
-        return {"params": sum(weight.numel() for weight in network.parameters()), "macs": macs}
+        """`params`, and `macs`: the multiply-adds of the convolutions and the classifier."""
+        cost = self.full_cost()
+        return {"params": cost.params, "macs": cost.macs}
+
+    def resized(self, **sizes: int) -> "Architecture":
+        return replace(self, skeleton=replace(self.skeleton, **sizes))
 
     def adapted_to(self, input_shape: tuple[int, int, int], classes: int) -> "Architecture":
         """The same cells for other data. The stem is chosen again only if the size differs."""
         skeleton = replace(self.skeleton, input_shape=input_shape, classes=classes)
         if input_shape[1:] != self.skeleton.input_shape[1:]:
             skeleton = replace(skeleton, stem_stride=stem_stride_for(input_shape))
-        return Architecture(self.genotype, skeleton)
+        return replace(self, skeleton=skeleton)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "format": storage.FORMAT,
-            "space": SPACE,
-            "genotype": genotypes.to_json(self.genotype),
+            "space": self.genotype.space.name,
+            "genotype": self.genotype.to_json(),
             "network": {**asdict(self.skeleton), "input_shape": list(self.skeleton.input_shape)},
+            **({"limits": dict(self.limits)} if self.limits else {}),
         }
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Architecture":
-        _check_keys(content, "", ["format", "space", "genotype", "network"], ["params", "macs"])
-        if content["space"] != SPACE:
-            raise InputError(f"space {content['space']!r} is not known; it must be {SPACE!r}")
-        return cls(genotypes.from_json(content["genotype"]), _read_skeleton(content["network"]))
+        required = ["format", "space", "genotype", "network"]
+        _check_keys(content, "", required, ["limits", "params", "macs"])
+        if content["space"] not in list(GENOTYPES):
+            known = " or ".join(GENOTYPES)
+            raise InputError(f"space {content['space']!r} is not known; it must be {known}")
+        genotype = GENOTYPES[content["space"]].from_json(content["genotype"])
+        caps = content.get("limits", {})
+        _check_keys(caps, "limits.", [], list(MEASURES))
+        if not all(type(cap) in (int, float) and cap > 0 for cap in caps.values()):
+            raise InputError(f"limits must be numbers above 0, not {caps}")
+        return cls(genotype, _read_skeleton(content["network"]), caps)
 
     def save(self, path: Path) -> None:
         storage.write_json(path, self.to_json() | self.cost())
@@ -88,7 +93,7 @@ def _is_count(value: Any, most: int) -> bool:
 
 
 def _read_skeleton(content: Any) -> Skeleton:
-    _check_keys(content, "network.", [field.name for field in fields(Skeleton)], [])
+    _check_keys(content, "network.", [entry.name for entry in fields(Skeleton)], [])
     for key, most in (
         ("channels", limits.MOST_CHANNELS),
         ("cells_per_stage", limits.MOST_CELLS_PER_STAGE),

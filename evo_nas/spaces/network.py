@@ -1,86 +1,82 @@
-"""A stem, three stages of cells joined by reductions, and a classifier."""
+"""A stem, a space's stages of cells, and a classifier."""
 
-from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from evo_nas.kernels import Kernels, kernels_for
-from evo_nas.spaces.cell import Cell, NormFactory
-from evo_nas.spaces.genotype import Genotype
+from evo_nas.spaces.enas.cells import EnasCell, EnasCells
+from evo_nas.spaces.nasbench201.cells import NasBench201Cell, NasBench201Cells
 from evo_nas.spaces.noise import Noise
+from evo_nas.spaces.skeleton import NormFactory, Skeleton
+from evo_nas.spaces.space import Genotype, Space
 
-STAGES = 3
-# Cells cost time and memory by the pixel, so the stem shrinks larger images to about CIFAR's size.
-_MOST_CELL_PIXELS = 48 * 48
-
-
-@dataclass(frozen=True)
-class Skeleton:
-    """Everything but the genotype that builds a network. `input_shape` is (C, H, W)."""
-
-    channels: int
-    cells_per_stage: int
-    stem_stride: int
-    input_shape: tuple[int, int, int]
-    classes: int
+_CELLS: dict[str, Any] = {"enas": EnasCells, "nasbench201": NasBench201Cells}
 
 
-def stem_stride_for(input_shape: tuple[int, int, int]) -> int:
-    stride = 1
-    while input_shape[1] * input_shape[2] > _MOST_CELL_PIXELS * stride**2:
-        stride *= 2
-    return stride
+class Stem(nn.Sequential):
+    def __init__(self, skeleton: Skeleton, norm: NormFactory) -> None:
+        layers: list[nn.Module] = []
+        inputs = skeleton.input_shape[0]
+        for stride in skeleton.stem_strides:
+            convolution = nn.Conv2d(inputs, skeleton.channels, 3, stride, padding=1, bias=False)
+            layers += [convolution, norm(skeleton.channels), nn.ReLU()]
+            inputs = skeleton.channels
+        super().__init__(*layers[:-1])
 
-
-def _stem(skeleton: Skeleton, norm: NormFactory) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    inputs = skeleton.input_shape[0]
-    for stride in [2] * (skeleton.stem_stride.bit_length() - 1) or [1]:
-        convolution = nn.Conv2d(inputs, skeleton.channels, 3, stride, padding=1, bias=False)
-        layers += [convolution, norm(skeleton.channels), nn.ReLU(inplace=True)]
-        inputs = skeleton.channels
-    return nn.Sequential(*layers[:-1])
+    def apply_with(self, kernels: Kernels, maps: Tensor) -> Tensor:
+        layers: list[Any] = list(self)
+        for index, (convolution, norm) in enumerate(zip(layers[::3], layers[1::3], strict=True)):
+            weight, stride = convolution.weight.flatten(1), convolution.stride[0]
+            maps = kernels.dense_norm(maps, weight, norm, index > 0, stride)
+        return maps
 
 
 class Network(nn.Module):
     """Maps (N, C, H, W) images in [0, 1] to logits.
 
-    Given a genotype as `held`, it is that stand-alone network. Given a number of blocks, it is the
-    supernet of all genotypes, and each call names the child to run. A supernet keeps no running
-    statistics, so one child leaves nothing behind for the next.
+    Given a genotype as `held`, it is that stand-alone network. Given a space, it is the supernet of
+    all its genotypes, and each call names the child to run. A supernet keeps no running statistics,
+    so one child leaves nothing behind for the next.
     """
 
     mean: Tensor
     std: Tensor
 
     def __init__(
-        self, skeleton: Skeleton, held: Genotype | int, running_statistics: bool = True
+        self, skeleton: Skeleton, held: Genotype | Space, running_statistics: bool = True
     ) -> None:
         super().__init__()
         self.skeleton, self.held = skeleton, held
+        self.space = held if isinstance(held, Space) else held.space
         tracked = running_statistics and isinstance(held, Genotype)
         norm = partial(nn.BatchNorm2d, track_running_stats=tracked)
-        normal, reduction = held if isinstance(held, Genotype) else (held, held)
 
         self.register_buffer("mean", torch.zeros(skeleton.input_shape[0], 1, 1))
         self.register_buffer("std", torch.ones(skeleton.input_shape[0], 1, 1))
-        self.stem = _stem(skeleton, norm)
-        self.cells = nn.ModuleList()
-        channels = skeleton.channels
-        for stage in range(STAGES):
-            if stage:
-                channels *= 2
-                self.cells.append(Cell(channels, reduction, norm, reduces=True))
-            self.cells.extend(
-                Cell(channels, normal, norm, reduces=False) for _ in range(skeleton.cells_per_stage)
-            )
-        self.classifier = nn.Linear(channels, skeleton.classes)
+        self.stem = Stem(skeleton, norm)
+        self.cells = _CELLS[self.space.name](skeleton, held, norm)
+        self.classifier = nn.Linear(skeleton.stages()[-1][0], skeleton.classes)
 
     def set_normalisation(self, mean: Tensor, std: Tensor) -> None:
         self.mean.copy_(mean.view_as(self.mean))
         self.std.copy_(std.view_as(self.std))
+
+    @torch.no_grad()
+    def start_near_identity(self) -> "Network":
+        """Have every op with weights begin by passing on a little of its input.
+
+        From random weights each op would mix the channels in a way of its own, and a layer could
+        learn little that holds for all the children that may feed it.
+        """
+        for module in self.modules():
+            if isinstance(module, EnasCell | NasBench201Cell):
+                ops: Any = module.convolutions.values()
+                for op in ops:
+                    op.start_near_identity()
+        return self
 
     def forward(
         self, images: Tensor, genotype: Genotype | None = None, noise: Noise | None = None
@@ -94,22 +90,17 @@ class Network(nn.Module):
 
     def embed(self, kernels: Kernels, images: Tensor) -> Tensor:
         """The part that every child has in common."""
-        normalised = (images - self.mean) / self.std
-        # Channels-last is faster, but pooling's gradient in it is not sound on Apple's GPUs.
-        layout = torch.contiguous_format if images.is_mps else torch.channels_last
-        return kernels.pack(self.stem(normalised.contiguous(memory_format=layout)))
+        return self.stem.apply_with(kernels, kernels.pack((images - self.mean) / self.std))
+
+    def features(
+        self, kernels: Kernels, embedded: Tensor, genotype: Genotype, noise: Noise | None = None
+    ) -> Tensor:
+        return kernels.global_average(self.cells(kernels, embedded, genotype, noise).relu())
 
     def classify(
         self, kernels: Kernels, embedded: Tensor, genotype: Genotype, noise: Noise | None = None
     ) -> Tensor:
-        older = newer = embedded
-        for cell in self.cells:
-            chosen = genotype.reduction if cell.reduce_newer else genotype.normal
-            keeps = None
-            if noise and noise.drop_path:
-                keeps = noise.keep_factors(noise.drop_path, 2 * len(chosen), kernels.images)
-            older, newer = cell(kernels, older, newer, chosen, keeps)
-        features = kernels.global_average(newer.relu())
+        features = self.features(kernels, embedded, genotype, noise)
         if noise and noise.dropout:
             features = features * noise.keep_factors(noise.dropout, *features.shape)
         return self.classifier(features)

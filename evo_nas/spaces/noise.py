@@ -18,3 +18,6 @@ class Noise:
         """Zero with `probability`, and otherwise the factor that keeps the mean."""
         draws = torch.rand(shape, generator=self.generator, device=self.generator.device)
         return (draws >= probability) / (1 - probability)
+
+    def branch_keeps(self, branches: int, images: int) -> Tensor | None:
+        return self.keep_factors(self.drop_path, branches, images) if self.drop_path else None

@@ -7,11 +7,11 @@ import pandas as pd
 
 from evo_nas.config.schema import TableConfig
 from evo_nas.data.rows import ImageEncoder, image_rows
-from evo_nas.data.sources import read_source
 from evo_nas.data.table import holds_classes, split_rows
 from evo_nas.data.table_encoder import TableEncoder
 from evo_nas.edl.model import FeatureModel
 from evo_nas.errors import InputError
+from evo_nas.stages.images import load_arrays
 from evo_nas.stages.tables import load_table
 
 
@@ -33,7 +33,7 @@ def rows_to_train_on(data: TableConfig, labelled: bool) -> tuple[Rows, ImageEnco
     elif data.target or data.drop or data.text:
         raise InputError("add data=table to use data.target, data.drop or data.text")
     else:
-        inputs, target, first_test = image_rows(read_source(data.name, data.path, labelled=False))
+        inputs, target, first_test = image_rows(load_arrays(data))
     if labelled and target is None:
         raise InputError("edl.finetune_epochs needs labels: data.target= for a table, or y_train")
     training = np.arange(len(inputs)) < (first_test or 0)
@@ -62,6 +62,6 @@ def rows_to_apply_to(data: TableConfig, model: FeatureModel) -> Rows:
     else:
         if data.name == "table":
             raise InputError("the model was trained on images, not on a table")
-        images, target, _ = image_rows(read_source(data.name, data.path, labelled=False))
+        images, target, _ = image_rows(load_arrays(data))
         values = model.encoder.transform(images)
     return Rows(values, target, np.zeros(len(values), bool))

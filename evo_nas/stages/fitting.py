@@ -1,62 +1,58 @@
-"""What searching and retraining share: from settings to data, a module and a finished fit."""
+"""What searching and retraining share: from settings and a plan to a finished fit."""
 
-import logging
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
+import torch
+from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import LambdaCallback
 
-from evo_nas import hardware
-from evo_nas.config.schema import DataConfig, TrainingConfig
+from evo_nas.config.schema import RecipeConfig, TrainingConfig
 from evo_nas.data.datamodule import ImageDataModule
-from evo_nas.data.images import ImageSet, Splits
-from evo_nas.data.sources import read_source
-from evo_nas.data.splits import make_splits
+from evo_nas.data.images import ImageSet
 from evo_nas.errors import InputError
+from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.network import Network
+from evo_nas.stages.plan import Plan, in_words
 from evo_nas.stages.run_folder import RunFolder
-from evo_nas.training.checkpoints import AtomicCheckpointIO, EpochCheckpoint
+from evo_nas.stages.session import Session
+from evo_nas.training.calibration import Speed, measure_speed
+from evo_nas.training.fit import Fit
 from evo_nas.training.module import TrainingModule
 from evo_nas.training.optimizers import make_optimizer
+from evo_nas.training.pacing import Pacer
 from evo_nas.training.progress import RunProgressBar
 from evo_nas.training.schedules import rate_factor
 
+_FULL_REGULARISERS = {"recipe.drop_path": 0.05, "recipe.dropout": 0.1, "recipe.cutout": 0.25}
+_PASSES_FOR_FULL_REGULARISERS = 30
 
-def load_splits(data: DataConfig) -> Splits:
-    return make_splits(
-        read_source(data.name, data.path),
-        validation_fraction=data.validation_fraction,
-        test_fraction=data.test_fraction,
-        seed=data.split_seed,
+
+def regularisers(passes: float) -> dict[str, float]:
+    """They only slow a short run down, as it has no time to overfit."""
+    strength = min(1.0, passes / _PASSES_FOR_FULL_REGULARISERS)
+    return {key: round(full * strength, 6) for key, full in _FULL_REGULARISERS.items()}
+
+
+def steps_per_pass(config: TrainingConfig, session: Session, images: int) -> int:
+    return max(1, images // (config.recipe.batch_size * session.team.size))
+
+
+def _optimizer(recipe: RecipeConfig) -> Callable[[Network], torch.optim.Optimizer]:
+    return partial(
+        make_optimizer,
+        name=recipe.optimizer,
+        learning_rate=recipe.learning_rate,
+        momentum=recipe.momentum,
+        weight_decay=recipe.weight_decay,
     )
 
 
-def _describe_data(data: DataConfig, splits: Splits) -> str:
-    channels, height, width = splits.train.shape
-    return (
-        f"{data.name}: {len(splits.train):,} training, {len(splits.validation):,} validation and "
-        f"{len(splits.test):,} test images of {height} x {width} x {channels}, "
-        f"{len(splits.classes)} classes, flips {'on' if data.flips else 'off'}"
-    )
-
-
-def make_datamodule(
-    config: TrainingConfig, train: ImageSet, validation: ImageSet | None = None
-) -> ImageDataModule:
-    return ImageDataModule(
-        train,
-        validation,
-        batch_size=config.recipe.batch_size,
-        shift=config.recipe.shift,
-        flip=config.data.flips,
-        cutout=config.recipe.cutout,
-        seed=config.seed,
+def speed_of(architecture: Architecture, recipe: RecipeConfig, session: Session) -> Speed:
+    batch_size = min(recipe.batch_size, len(session.splits.train))
+    return measure_speed(
+        architecture, _optimizer(recipe), batch_size, session.device, session.precision
     )
 
 
@@ -64,13 +60,7 @@ def module_options(config: TrainingConfig) -> dict[str, Any]:
     """The keyword arguments of a `TrainingModule`."""
     recipe = config.recipe
     return {
-        "optimizer": partial(
-            make_optimizer,
-            name=recipe.optimizer,
-            learning_rate=recipe.learning_rate,
-            momentum=recipe.momentum,
-            weight_decay=recipe.weight_decay,
-        ),
+        "optimizer": _optimizer(recipe),
         "schedule": partial(rate_factor, name=recipe.schedule, warmup=recipe.warmup),
         "label_smoothing": recipe.label_smoothing,
         "drop_path": recipe.drop_path,
@@ -79,85 +69,106 @@ def module_options(config: TrainingConfig) -> dict[str, Any]:
     }
 
 
-@contextmanager
-def quiet_lightning() -> Iterator[None]:
-    """Hide its banners, and its tips about choices that are made here on purpose."""
-    logger = logging.getLogger("lightning.pytorch")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", PossibleUserWarning)
-            warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
-            warnings.filterwarnings("ignore", "You passed in a `val_dataloader`")
-            yield
-    finally:
-        logger.setLevel(level)
-
-
-def _checkpoint_to_resume(folder: RunFolder, max_epochs: int) -> Path | None:
-    if (state := folder.saved_state()) is None:
-        return None
-    done = len(state["history"])
-    if done > max_epochs:
-        raise InputError(f"trainer.max_epochs={max_epochs}, but {done} epochs are already done")
-    return folder.checkpoint
-
-
-def fit(
-    config: TrainingConfig,
-    folder: RunFolder,
-    module: TrainingModule,
-    datamodule: ImageDataModule,
-    splits: Splits,
-    *,
-    shown: Mapping[str, str],
-    inputs: Mapping[str, Any] | None = None,
-    callbacks: Sequence[Callback] = (),
-) -> Trainer:
-    """Train or resume. `inputs` is for `RunFolder.record` and `shown` for the progress bar."""
-    options = config.trainer
-    device = hardware.choose_device(options.accelerator)
-    precision = hardware.choose_precision(options.precision, device)
-    steps = min(datamodule.steps_per_pass, options.limit_train_batches or datamodule.steps_per_pass)
-    checkpoint = _checkpoint_to_resume(folder, options.max_epochs)
-    plan = {
-        "epochs": options.max_epochs,
-        "steps_per_epoch": steps,
-        "batch_size": datamodule.batch_size,
-        "device": device.type,
-        "precision": precision,
+def data_inputs(session: Session) -> dict[str, Any]:
+    """For `RunFolder.record`. The counts come first, as they say what has changed."""
+    splits = session.splits
+    return {
+        "list of classes": splits.classes,
+        "image shape": list(splits.train.shape),
+        "number of training images": len(splits.train) + len(splits.validation),
+        "data": splits.fingerprint,
     }
-    folder.record(plan, {"data": splits.fingerprint(), **(inputs or {})})
-    print(
-        f"{_describe_data(config.data, splits)}\n"
-        f"{'Resuming' if checkpoint else 'Training'} {options.max_epochs} epochs of {steps} steps "
-        f"on {device.type} in {precision}. To watch: {folder.watch_command}",
-        flush=True,
-    )
 
-    module.network.set_normalisation(datamodule.mean, datamodule.std)
-    trainer = Trainer(
-        accelerator=device.type,
-        devices=options.devices,
-        precision=cast(Any, precision),
-        max_epochs=options.max_epochs,
-        limit_train_batches=steps,
-        limit_val_batches=0 if datamodule.validation is None else None,
-        num_sanity_val_steps=0,
-        gradient_clip_val=options.gradient_clip_val,
-        log_every_n_steps=options.log_every_n_steps,
-        logger=TensorBoardLogger(folder.path, "tensorboard", version="", default_hp_metric=False),
-        callbacks=[
-            *callbacks,
-            *([RunProgressBar(shown)] if options.enable_progress_bar else []),
-            EpochCheckpoint(folder.checkpoint, folder.path / "history.csv"),
-        ],
-        # Under SLURM, Lightning would otherwise save and load checkpoints of its own.
-        plugins=[AtomicCheckpointIO(), LightningEnvironment()],
-        enable_progress_bar=options.enable_progress_bar,
-        enable_model_summary=False,
-        default_root_dir=folder.path,
-    )
-    trainer.fit(module, datamodule=datamodule, ckpt_path=checkpoint)
-    return trainer
+
+class PlannedRun:
+    """A stage's folder and plan, kept up to date with the time that it has spent."""
+
+    def __init__(
+        self, session: Session, folder: RunFolder, plan: Plan, inputs: Mapping[str, Any]
+    ) -> None:
+        self.session, self.folder, self.plan = session, folder, plan
+        self.inputs = {**data_inputs(session), **inputs}
+        self._spent_before = plan.seconds_spent
+
+    @property
+    def seconds_spent(self) -> float:
+        return round(self._spent_before + self.session.elapsed, 1)
+
+    def _described(self) -> dict[str, Any]:
+        self.plan.seconds_spent = self.seconds_spent
+        device, precision = self.session.device.type, self.session.precision
+        return {**self.plan.to_json(), "device": device, "precision": precision}
+
+    def _save(self, *_: Any) -> None:
+        self.folder.write_plan(self._described(), self.inputs)
+
+    def finish(self) -> None:
+        self.plan.finished = True
+        self._save()
+
+    def _seconds_left(self) -> float:
+        return (self.plan.budget_seconds or 0) - self.seconds_spent - self.plan.closing_seconds
+
+    def _announce(self, done: int) -> None:
+        plan, session = self.plan, self.session
+        steps = plan.steps_per_epoch[min(done, plan.epochs - 1)]
+        devices = f"{session.team.size} x " * (session.team.size > 1) + session.device.type
+        line = f"{f'Resuming after epoch {done} of' if done else 'Plan:'} {plan.epochs} epochs of "
+        line += f"{steps} steps on {devices} in {session.precision}"
+        expected = sum(plan.epoch_seconds()[done:]) + plan.closing_seconds
+        if plan.step_seconds:
+            line += f", expected to take {in_words(expected)}"
+        if plan.budget_seconds and self.seconds_spent + expected > 1.1 * plan.budget_seconds:
+            line += ", which is past the budget but the least that gives a result"
+        print(f"{line}.\nTo watch: {self.folder.watch_command}", flush=True)
+
+    def fit(
+        self,
+        config: TrainingConfig,
+        module: TrainingModule,
+        train: ImageSet,
+        validation: ImageSet | None = None,
+        *,
+        shown: Mapping[str, str],
+        callbacks: Sequence[Callback] = (),
+        own_callbacks: Sequence[Callback] = (),
+    ) -> ImageDataModule:
+        """Train or resume. `callbacks` run on every rank, and `shown` is for the progress bar."""
+        plan, session, options = self.plan, self.session, config.trainer
+        done = len((self.folder.saved_state() or {}).get("history", ()))
+        if done > plan.epochs:
+            raise InputError(
+                f"trainer.max_epochs={plan.epochs}, but {done} epochs are already done"
+            )
+        self.folder.record(self._described(), self.inputs)
+        self._announce(done)
+
+        datamodule = ImageDataModule(
+            train,
+            validation,
+            batch_size=config.recipe.batch_size,
+            shift=config.recipe.shift,
+            flip=config.data.flips,
+            cutout=config.recipe.cutout or 0.0,
+            seed=config.seed,
+            epoch_steps=plan.steps_per_epoch,
+        )
+        module.network.set_normalisation(datamodule.mean, datamodule.std)
+        own = list(own_callbacks)
+        if plan.budget_seconds:
+            own.append(Pacer(plan.steps_per_epoch, plan.pause_seconds, self._seconds_left))
+        if options.enable_progress_bar:
+            own.append(RunProgressBar(shown, [each or 1 for each in plan.epoch_seconds()]))
+        trainer_options = {
+            "accelerator": session.device.type,
+            "precision": session.precision,
+            "max_epochs": plan.epochs,
+            "gradient_clip_val": options.gradient_clip_val,
+            "log_every_n_steps": options.log_every_n_steps,
+        }
+        files = self.folder.checkpoint.absolute(), self.folder.path.absolute() / "history.csv"
+        job = Fit(module, datamodule, callbacks, *files, trainer_options)
+        session.team.share(job)
+        job(session.team, [*own, LambdaCallback(on_train_epoch_end=self._save)])
+        module.to(session.device)
+        return datamodule

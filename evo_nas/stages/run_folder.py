@@ -5,7 +5,7 @@ import shlex
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,27 +14,37 @@ from filelock import FileLock, Timeout
 
 from evo_nas import storage
 from evo_nas.config import saved
-from evo_nas.config.schema import RunConfig
+from evo_nas.config.fields import values
+from evo_nas.config.schema import CompareConfig, DataConfig, PipelineConfig, RunConfig, SearchConfig
 from evo_nas.errors import InputError
 
+PLAN_FILE = "plan.json"
 _WRITTEN = (
-    saved.CONFIG_FILE,
-    "plan.json",
-    "metrics.json",
-    "history.csv",
-    "architecture.json",
-    "model.pt",
-    "features.csv",
-    "filters.png",
-    "reconstructions.png",
-    "checkpoints",
-    "tensorboard",
+    *(saved.CONFIG_FILE, PLAN_FILE, "metrics.json", "history.csv", "checkpoints", "tensorboard"),
+    *("architecture.json", "model.pt", "features.csv", "filters.png", "reconstructions.png"),
 )
+_ALSO_WRITTEN: dict[type, tuple[str, ...]] = {
+    SearchConfig: ("pareto", "scores.csv"),
+    CompareConfig: ("architectures", "comparison.csv", "winner", "largest"),
+    PipelineConfig: ("search", "retrain", "model.onnx", "report.html"),
+}
 
 
 def command_line(name: str, settings: Mapping[str, object]) -> str:
     words = (f"{key}={shlex.quote(str(value))}" for key, value in settings.items())
     return " ".join(["evo-nas", name, *words])
+
+
+def data_settings(data: DataConfig) -> dict[str, object]:
+    """For the next command, so that it tests on images that this one never saw."""
+    defaults = values(DataConfig())
+    return {
+        "data" if key == "name" else f"data.{key}": str(value).lower()
+        if type(value) is bool
+        else value
+        for key, value in values(data).items()
+        if value != defaults[key]
+    }
 
 
 @dataclass(frozen=True)
@@ -58,17 +68,32 @@ class RunFolder:
 
     def record(self, plan: Mapping[str, Any], inputs: Mapping[str, Any]) -> None:
         """Write the plan and the settings. A resumed run must have the `inputs` it began with."""
-        plan_path = self.path / "plan.json"
-        if self.config.resume:
-            before = storage.read_json(plan_path).get("inputs", {})
-            if changed := [name for name in inputs if before.get(name) != inputs[name]]:
-                raise InputError(f"cannot resume {self.path}: its {changed[0]} has changed")
-        storage.write_json(plan_path, {"format": storage.FORMAT, **plan, "inputs": inputs})
+        if self.config.resume and (self.path / PLAN_FILE).exists():
+            before = storage.read_json(self.path / PLAN_FILE).get("inputs", {})
+            for name in (name for name in inputs if before.get(name, inputs[name]) != inputs[name]):
+                change = _difference(before[name], inputs[name])
+                raise InputError(f"cannot resume {self.path}: its {name} has changed{change}")
         settings = replace(self.config, out=str(self.path), resume=False)
+        # A resumed run tells from its old settings what has changed, so they are replaced last.
+        # A new one can resume from its settings alone, so they are written first.
+        if self.config.resume:
+            self.write_plan(plan, inputs)
         storage.write_text(self.path / saved.CONFIG_FILE, saved.to_yaml(settings))
+        if not self.config.resume:
+            self.write_plan(plan, inputs)
+
+    def write_plan(self, plan: Mapping[str, Any], inputs: Mapping[str, Any]) -> None:
+        content = {"format": storage.FORMAT, **plan, "inputs": inputs}
+        storage.write_json(self.path / PLAN_FILE, content)
 
 
-def _new_folder(name: str) -> Path:
+def _difference(before: Any, now: Any) -> str:
+    if isinstance(before, list) and all(isinstance(name, str) for name in before):
+        return f": {', '.join(sorted(set(before) ^ set(now))[:5]) or 'their order'}"
+    return f" from {before} to {now}" if isinstance(before, int | list) else ""
+
+
+def new_folder(name: str) -> Path:
     stem = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}"
     attempts = itertools.count(2)
     path = Path("outputs", stem)
@@ -80,31 +105,53 @@ def _new_folder(name: str) -> Path:
             path = Path("outputs", f"{stem}_{next(attempts)}")
 
 
-def _check_unused(path: Path) -> None:
+def check_unused(config: RunConfig) -> None:
+    if config.resume or config.out is None:
+        return
+    path = Path(config.out).expanduser()
     if path.is_file():
         raise InputError(f"out={path} is a file, not a folder")
-    if (path / saved.CONFIG_FILE).exists() and (path / "plan.json").exists():
+    if (path / saved.CONFIG_FILE).exists() and (path / PLAN_FILE).exists():
         raise InputError(f"{path} already holds a run: add resume=true, or choose another out=")
-    if found := [file for file in _WRITTEN if (path / file).exists()]:
-        raise InputError(f"{path / found[0]} would be overwritten: choose another out=")
+    for name in (*_WRITTEN, *_ALSO_WRITTEN.get(type(config), ())):
+        if (path / name).exists():
+            raise InputError(f"{path / name} would be overwritten: choose another out=")
+
+
+def _remove_unstarted(path: Path, created: list[Path]) -> None:
+    """A refused run leaves nothing that would stand in the way of the corrected command."""
+    if not any(path.glob("*/config.yaml")) and not (path / "checkpoints").exists():
+        for name in (saved.CONFIG_FILE, PLAN_FILE, ".lock"):
+            (path / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            for folder in created:
+                folder.rmdir()
 
 
 @contextmanager
-def open_run(name: str, config: RunConfig) -> Iterator[RunFolder]:
-    path = Path(config.out).expanduser() if config.out else _new_folder(name)
-    if not config.resume:
-        _check_unused(path)
-    lock, folder = FileLock(path / ".lock", blocking=False), RunFolder(path, config)
+def open_run(name: str, config: RunConfig, inner: bool = False) -> Iterator[RunFolder]:
+    """An `inner` run is part of another, which says how to resume."""
+    check_unused(config)
+    wanted = Path(config.out or "outputs").expanduser()
+    created = [folder for folder in (wanted, *wanted.parents) if not folder.exists()]
+    path = wanted if config.out else new_folder(name)
+    lock = FileLock(path / ".lock", blocking=False)
     try:
         lock.acquire()
     except Timeout:
         raise InputError(f"{path} is in use by a run that is still going") from None
-    try:
-        yield folder
-    except (KeyboardInterrupt, SystemExit):
-        if (path / saved.CONFIG_FILE).exists():
-            again = command_line(name, {"resume": "true", "out": path})
-            print(f"\nStopped. To continue: {again}", file=sys.stderr)
-        raise
-    finally:
-        lock.release()
+    with ExitStack() as stack:
+        stack.callback(lock.release)
+        # Another run may have come and gone since the first look.
+        check_unused(config)
+        try:
+            yield RunFolder(path, config)
+        except InputError:
+            if not config.resume:
+                _remove_unstarted(path, created if config.out else [path, *created])
+            raise
+        except (KeyboardInterrupt, SystemExit, OSError):
+            if not inner and (path / saved.CONFIG_FILE).exists():
+                again = command_line(name, {"resume": "true", "out": path})
+                print(f"\nStopped. To continue: {again}", file=sys.stderr)
+            raise

@@ -32,5 +32,6 @@ class EpochCheckpoint(Checkpoint):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, TrainingModule)
         # The history goes first: a run killed in between repeats the epoch and writes it again.
-        storage.write_csv(self.history_path, pl_module.history)
+        if trainer.is_global_zero:
+            storage.write_csv(self.history_path, pl_module.history)
         trainer.save_checkpoint(self.checkpoint_path, weights_only=False)

@@ -11,10 +11,12 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from evo_nas.errors import TrainingError
-from evo_nas.seeding import generator_for
-from evo_nas.spaces.genotype import Genotype
+from evo_nas.seeding import generator_for, on_rank
 from evo_nas.spaces.network import Network
 from evo_nas.spaces.noise import Noise
+from evo_nas.spaces.space import Genotype
+from evo_nas.training.optimizers import make_optimizer
+from evo_nas.training.schedules import rate_factor
 
 
 class TrainingModule(LightningModule):
@@ -28,8 +30,8 @@ class TrainingModule(LightningModule):
         self,
         network: Network,
         *,
-        optimizer: Callable[[Network], torch.optim.Optimizer],
-        schedule: Callable[[int, int], float],
+        optimizer: Callable[[Network], torch.optim.Optimizer] = make_optimizer,
+        schedule: Callable[[int, int], float] = rate_factor,
         label_smoothing: float = 0.0,
         drop_path: float = 0.0,
         dropout: float = 0.0,
@@ -40,6 +42,7 @@ class TrainingModule(LightningModule):
         self.label_smoothing, self.drop_path, self.dropout = label_smoothing, drop_path, dropout
         self.seed = seed
         self.history: list[dict[str, float]] = []
+        self.epoch_seconds = self.images_per_second = 0.0
 
     def genotype_for(self, step: int) -> Genotype | None:
         """The child to train at `step`. A stand-alone network has no choice to make."""
@@ -48,8 +51,18 @@ class TrainingModule(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.make_optimizer(self.network)
 
-    def on_train_start(self) -> None:
-        self._steps = int(self.trainer.estimated_stepping_batches)
+    def _position(self, batch_index: int) -> tuple[int, int]:
+        """The step and the number of steps, as if every epoch were as long as this one."""
+        trainer, length = self.trainer, self.trainer.num_training_batches
+        if trainer.max_steps > 0:
+            return self.global_step, int(trainer.estimated_stepping_batches)
+        if (trainer.max_epochs or 0) < 1 or math.isinf(length):
+            raise ValueError(
+                "the schedule needs max_steps, or max_epochs and a loader with a length"
+            )
+        return self.current_epoch * int(length) + batch_index, (trainer.max_epochs or 0) * int(
+            length
+        )
 
     def on_train_epoch_start(self) -> None:
         self.history.append({"epoch": self.current_epoch + 1})
@@ -59,11 +72,11 @@ class TrainingModule(LightningModule):
     def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
         images, labels = batch
         step, optimizer = self.global_step, self.trainer.optimizers[0]
-        rate = optimizer.defaults["lr"] * self.schedule(step, self._steps)
+        rate = optimizer.defaults["lr"] * self.schedule(*self._position(batch_index))
         for group in optimizer.param_groups:
             group["lr"] = rate
 
-        generator = generator_for(self.seed, "noise", step, self.device)
+        generator = generator_for(self.seed, on_rank("noise", self.global_rank), step, self.device)
         noise = Noise(self.drop_path, self.dropout, generator)
         logits = self.network(images, self.genotype_for(step), noise)
         loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
@@ -75,15 +88,17 @@ class TrainingModule(LightningModule):
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if batch_idx + 1 < self.trainer.num_training_batches:
+        trainer = self.trainer
+        if batch_idx + 1 < trainer.num_training_batches and self.global_step != trainer.max_steps:
             return
-        loss = self._loss_sum.item() / self._images
+        loss = float(trainer.strategy.reduce(self._loss_sum)) / self._images
         if not math.isfinite(loss):
             raise TrainingError(
                 f"the loss became {loss} in epoch {self.current_epoch + 1}; "
                 "start again with a lower recipe.learning_rate"
             )
-        self.images_per_second = self._images / (time.perf_counter() - self._started)
+        self.epoch_seconds = time.perf_counter() - self._started
+        self.images_per_second = self._images * trainer.world_size / self.epoch_seconds
         rate = self.trainer.optimizers[0].param_groups[0]["lr"]
         self.history[-1].update({"train/loss": loss, "train/learning_rate": rate})
 

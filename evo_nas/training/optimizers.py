@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from evo_nas.config.schema import RecipeConfig
 from evo_nas.spaces.network import Network
 
 _NEWTON_SCHULZ_COEFFICIENTS = 3.4445, -4.7750, 2.0315
@@ -84,7 +85,11 @@ class Muon(torch.optim.AdamW):
 
 
 def make_optimizer(
-    network: Network, name: str, learning_rate: float, momentum: float, weight_decay: float
+    network: Network,
+    name: str = RecipeConfig.optimizer,
+    learning_rate: float = RecipeConfig.learning_rate,
+    momentum: float = RecipeConfig.momentum,
+    weight_decay: float = RecipeConfig.weight_decay,
 ) -> torch.optim.Optimizer:
     if name == "sgd":
         return torch.optim.SGD(

@@ -2,8 +2,12 @@
 
 import math
 
+from evo_nas.config.schema import RecipeConfig
 
-def rate_factor(step: int, steps: int, name: str, warmup: float) -> float:
+
+def rate_factor(
+    step: int, steps: int, name: str = RecipeConfig.schedule, warmup: float = RecipeConfig.warmup
+) -> float:
     """Rise linearly over the share `warmup` of the steps, then follow the named decay."""
     rising = math.floor(warmup * steps)
     if step < rising:

@@ -22,6 +22,8 @@ class Operands(nn.Module):
         self.square = nn.Parameter(torch.randn(channels, channels))
         self.other = nn.Parameter(torch.randn(channels, channels))
         self.tall = nn.Parameter(torch.randn(2 * channels, channels))
+        self.dense = nn.Parameter(torch.randn(channels, 9 * channels))
+        self.tall_dense = nn.Parameter(torch.randn(2 * channels, 9 * channels))
         self.norm = nn.BatchNorm2d(channels)
         self.wide_norm = nn.BatchNorm2d(2 * channels, track_running_stats=False)
         for norm in (self.norm, self.wide_norm):
@@ -42,6 +44,17 @@ OPS = {
         x + (x.round() - x).detach(), None, None
     ),
     "max pool of max pool": lambda k, w, x, y, keep: k.max_pool(k.max_pool(x, None, None), keep, x),
+    "average pool within the edges": lambda k, w, x, y, keep: k.average_pool(x, keep, y, False),
+    "dense, merged": lambda k, w, x, y, keep: k.dense_norm(x, w.dense, w.norm, keep=keep, addend=y),
+    "dense, stride 2": lambda k, w, x, y, keep: k.dense_norm(
+        x, w.tall_dense, w.wide_norm, stride=2
+    ),
+    "dense, on images": lambda k, w, x, y, keep: k.dense_norm(x.detach(), w.dense, w.norm, False),
+    "dense, padding stays out": lambda k, w, x, y, keep: k.dense_norm(
+        k.dense_norm(x, w.dense, w.norm, False, 2), w.tall_dense, w.wide_norm
+    ),
+    "pointwise alone": lambda k, w, x, y, keep: k.pointwise(x, w.tall),
+    "normalise alone": lambda k, w, x, y, keep: k.normalise(x, w.norm),
     "halve": lambda k, w, x, y, keep: k.halve(x),
     "pointwise, widening": lambda k, w, x, y, keep: k.pointwise_norm([x], [w.tall], w.wide_norm),
     "pointwise, merged": lambda k, w, x, y, keep: k.pointwise_norm(

@@ -4,6 +4,8 @@ trainer:
 supernet:
   channels: 20
   cells_per_stage: 2
+  scale: 1.0
+  near_identity: false
 recipe:
   learning_rate: 0.1
   drop_path: 0.0
@@ -17,3 +19,8 @@ ga:
   fitness: accuracy
   scoring_images: 1000
   warmup: 0.0
+  exploration: 0.0
+  size_weight: 0.0
+  finalists: 0
+  mutation_increment: 0.0
+  scoring_batch_size: 128

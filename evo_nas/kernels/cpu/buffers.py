@@ -16,7 +16,7 @@ from evo_nas.kernels.cpu.simd import LANES, Array
 
 
 # A network has a few sizes of map. Those no longer in use fall out, and their memory is freed.
-@lru_cache(maxsize=12)
+@lru_cache(maxsize=24)
 def _free_buffers(size: int) -> list[Array]:
     return []
 

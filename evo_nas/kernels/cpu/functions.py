@@ -9,16 +9,16 @@ from torch import Tensor, nn
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
-from evo_nas.kernels.cpu import norm, pointwise, windows
+from evo_nas.kernels.cpu import dense, norm, pointwise, windows
 from evo_nas.kernels.cpu.buffers import new_maps
 from evo_nas.kernels.cpu.simd import LANES, Array
 
-_NO_ADDEND = np.empty((0, 0, 0, 0, LANES), np.float32)
+_ABSENT = np.empty((0, 0, 0, 0, LANES), np.float32)
 _RELU, _NO_RELU = 0.0, -math.inf
 
 
 def _array(tensor: Tensor | None) -> Array:
-    return _NO_ADDEND if tensor is None else tensor.detach().contiguous().numpy()
+    return _ABSENT if tensor is None else tensor.contiguous().numpy(force=True)
 
 
 def _depthwise(
@@ -110,8 +110,11 @@ class Halve(Function):
         return grad_maps
 
 
-class PointwiseNorm(Function):
-    """addend + keep * BatchNorm(sum of 1 x 1 convolutions). `operands` is maps, then weights."""
+class ConvolutionNorm(Function):
+    """addend + keep * BatchNorm(convolution). `operands` is maps, then weights.
+
+    With a `stride` it is one 3 x 3 convolution, and with none the sum of 1 x 1 convolutions.
+    """
 
     @staticmethod
     def forward(
@@ -121,6 +124,7 @@ class PointwiseNorm(Function):
         bias: Tensor,
         layer: nn.BatchNorm2d,
         relu: bool,
+        stride: int | None,
         keep: Array,
         images: int,
         for_backward: bool,
@@ -129,10 +133,16 @@ class PointwiseNorm(Function):
         inputs, weights = operands[: len(operands) // 2], operands[len(operands) // 2 :]
         blocks, _, height, width, _ = inputs[0].shape
         workers, floor = torch.get_num_threads(), _RELU if relu else _NO_RELU
+        if stride:
+            height, width = -(-height // stride), -(-width // stride)
         raw = new_maps(blocks, len(scale), height, width, LANES)
         for index, (maps, weight) in enumerate(zip(inputs, weights, strict=True)):
             sums = np.zeros((workers, len(scale), 2))
-            pointwise.pointwise(_array(maps), _array(weight), floor, index > 0, raw.numpy(), sums)
+            source = _array(maps), _array(weight), floor
+            if stride:
+                dense.dense(*source, stride, raw.numpy(), sums)
+            else:
+                pointwise.pointwise(*source, index > 0, raw.numpy(), sums)
 
         count = images * height * width
         if layer.training or not layer.track_running_stats:
@@ -158,6 +168,7 @@ class PointwiseNorm(Function):
         )
         ctx.save_for_backward(raw, scale, *operands)
         ctx.moments, ctx.eps, ctx.keep, ctx.floor = moments, layer.eps, keep, floor
+        ctx.stride = stride
         return out
 
     @staticmethod
@@ -173,28 +184,21 @@ class PointwiseNorm(Function):
         )
         grad_inputs, grad_weights = [], []
         for maps, weight in zip(inputs, weights, strict=True):
-            grad_maps, by_worker = (
-                new_maps(*maps.shape),
-                np.empty((workers, *weight.shape), np.float32),
-            )
-            pointwise.pointwise_backward(
-                _array(maps),
-                _array(weight),
-                ctx.floor,
-                raw_array,
-                grad_array,
-                ctx.keep,
-                terms,
-                grad_maps.numpy(),
-                by_worker,
-            )
+            grad_maps = new_maps(*maps.shape) if maps.requires_grad or not ctx.stride else None
+            by_worker = np.empty((workers, *weight.shape), np.float32)
+            source = _array(maps), _array(weight), ctx.floor
+            rest = raw_array, grad_array, ctx.keep, terms, _array(grad_maps), by_worker
+            if ctx.stride:
+                dense.dense_backward(*source, ctx.stride, *rest)
+            else:
+                pointwise.pointwise_backward(*source, *rest)
             grad_inputs.append(grad_maps)
             grad_weights.append(torch.from_numpy(by_worker.sum(0)))
         return (
             grad if ctx.needs_input_grad[0] else None,
             torch.from_numpy(grad_scale),
             torch.from_numpy(grad_bias),
-            *[None] * 5,
+            *[None] * 6,
             *grad_inputs,
             *grad_weights,
         )

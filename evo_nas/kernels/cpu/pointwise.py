@@ -4,7 +4,6 @@ A tile is up to TILE neighbouring pixels of every channel, a row a channel. `flo
 leading ReLU and -inf for none.
 """
 
-import numpy as np
 from numba import prange
 
 from evo_nas.kernels.cpu.simd import (
@@ -12,19 +11,17 @@ from evo_nas.kernels.cpu.simd import (
     Array,
     helper,
     if_less,
-    join,
     kernel,
     load,
-    load_group,
     prefetch,
     round_up,
     scratch,
     share,
     store,
     sum_lanes,
-    zero_group,
     zero_pixel,
 )
+from evo_nas.kernels.cpu.tiles import add_outer_products, four_rows, padded, spaced, sum_totals
 
 TILE = 32
 # Rows a power of two apart would all compete for the same few cache sets.
@@ -59,16 +56,6 @@ def _copy_tile(maps: Array, tile: int, floor: float, to: Array) -> None:
 
 
 @helper
-def _padded(weight: Array) -> Array:
-    """Add zero rows up to a multiple of four, the number that `_multiply` takes at a time."""
-    padded = np.zeros((round_up(weight.shape[0]), weight.shape[1]), np.float32)
-    for i in range(weight.shape[0]):
-        for j in range(weight.shape[1]):
-            padded[i, j] = weight[i, j]
-    return padded
-
-
-@helper
 def _prefetch_patch(maps: Array, block: int, row: int, first: int) -> None:
     """Four channels of a group. A tile has more rows than the hardware can follow."""
     for channel in range(row, row + 4):
@@ -80,13 +67,14 @@ def _prefetch_patch(maps: Array, block: int, row: int, first: int) -> None:
 def _multiply(
     weight: Array,
     tile: Array,
+    offsets: Array,
     length: int,
     out: Array,
     upcoming: tuple[Array, ...],
     block: int,
     first: int,
 ) -> None:
-    """out = weight @ tile, with four rows of a group in registers.
+    """out = weight @ tile.
 
     Meanwhile, the tile at (block, first) of each of `upcoming` is fetched from memory.
     """
@@ -94,43 +82,11 @@ def _multiply(
         for row in range(0, weight.shape[0], 4):
             for maps in upcoming:
                 _prefetch_patch(maps, block, row, first + pixel)
-            a = b = c = d = zero_group()
-            for column in range(weight.shape[1]):
-                values = load_group(tile, column * ROW + pixel)
-                a = a + values * weight[row, column]
-                b = b + values * weight[row + 1, column]
-                c = c + values * weight[row + 2, column]
-                d = d + values * weight[row + 3, column]
+            a, b, c, d = four_rows(weight, row, tile, offsets, pixel)
             store(out, row * ROW + pixel, a)
             store(out, (row + 1) * ROW + pixel, b)
             store(out, (row + 2) * ROW + pixel, c)
             store(out, (row + 3) * ROW + pixel, d)
-
-
-@helper
-def _add_outer_products(
-    left: Array, rows: int, right: Array, columns: int, length: int, totals: Array
-) -> None:
-    """totals += left @ right.T, lane by lane, with four rows of four columns in registers."""
-    for row in range(0, rows, 4):
-        for column in range(0, columns, 4):
-            at = row * columns + column
-            a, b = load_group(totals, at), load_group(totals, at + columns)
-            c, d = load_group(totals, at + 2 * columns), load_group(totals, at + 3 * columns)
-            for pixel in range(length):
-                i, j = row * ROW + pixel, column * ROW + pixel
-                values = join(
-                    join(load(right, j), load(right, j + ROW)),
-                    join(load(right, j + 2 * ROW), load(right, j + 3 * ROW)),
-                )
-                a = a + values * load(left, i)
-                b = b + values * load(left, i + ROW)
-                c = c + values * load(left, i + 2 * ROW)
-                d = d + values * load(left, i + 3 * ROW)
-            store(totals, at, a)
-            store(totals, at + columns, b)
-            store(totals, at + 2 * columns, c)
-            store(totals, at + 3 * columns, d)
 
 
 @kernel
@@ -142,12 +98,13 @@ def pointwise(
     `sums`, (workers, channels, 2) zeros, receives the sums of `out` and of its squares.
     """
     for worker in prange(len(sums)):
-        padded = _padded(weight)
-        inputs, outputs = scratch(weight.shape[1] * ROW, 0.0), scratch(len(padded) * ROW, 0.0)
+        weights, offsets = padded(weight), spaced(weight.shape[1], ROW)
+        inputs, outputs = scratch(weight.shape[1] * ROW, 0.0), scratch(len(weights) * ROW, 0.0)
         for tile in share(worker, len(sums), len(maps) * _tiles_per_block(maps)):
             block, first, length = _locate(maps, tile)
             _copy_tile(maps, tile, floor, inputs)
-            _multiply(padded, inputs, length, outputs, (maps, out), *_locate(maps, tile + 1)[:2])
+            ahead = _locate(maps, tile + 1)[:2]
+            _multiply(weights, inputs, offsets, length, outputs, (maps, out), *ahead)
             for channel in range(out.shape[1]):
                 start = _row_start(out, block, channel, first)
                 total = squares = zero_pixel()
@@ -180,7 +137,8 @@ def pointwise_backward(
     workers = len(grad_weight)
     for worker in prange(workers):
         rows, columns = round_up(weight.shape[0]), round_up(weight.shape[1])
-        transposed = _padded(weight.T)
+        transposed, spots = padded(weight.T), spaced(TILE, 1)
+        row_offsets, column_offsets = spaced(rows, ROW), spaced(columns, ROW)
         inputs, grad_inputs = scratch(columns * ROW, 0.0), scratch(columns * ROW, 0.0)
         grad_out, totals = scratch(rows * ROW, 0.0), scratch(rows * columns, 0.0)
         for tile in share(worker, workers, len(maps) * _tiles_per_block(maps)):
@@ -195,17 +153,15 @@ def pointwise_backward(
                     store(
                         grad_out, channel * ROW + pixel, value + load(grad, start + pixel) * factor
                     )
-            _add_outer_products(grad_out, rows, inputs, columns, length, totals)
-            upcoming = (maps, out, grad, grad_maps)
-            _multiply(
-                transposed, grad_out, length, grad_inputs, upcoming, *_locate(maps, tile + 1)[:2]
+            add_outer_products(
+                grad_out, row_offsets, inputs, column_offsets, spots[:length], totals
             )
+            upcoming, ahead = (maps, out, grad, grad_maps), _locate(maps, tile + 1)[:2]
+            _multiply(transposed, grad_out, row_offsets, length, grad_inputs, upcoming, *ahead)
             for channel in range(maps.shape[1]):
                 start = _row_start(maps, block, channel, first)
                 for pixel in range(length):
                     at = channel * ROW + pixel
                     passed = if_less(floor, load(inputs, at), load(grad_inputs, at), 0.0)
                     store(grad_maps, start + pixel, passed)
-        for row in range(weight.shape[0]):
-            for column in range(weight.shape[1]):
-                grad_weight[worker, row, column] = sum_lanes(load(totals, row * columns + column))
+        sum_totals(totals, grad_weight[worker])

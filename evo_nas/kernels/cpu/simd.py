@@ -28,6 +28,9 @@ numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 kernel = numba.njit(parallel=True, cache=True, nogil=True, error_model="numpy")
 serial_kernel = numba.njit(cache=True, error_model="numpy")
 helper = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inlined = numba.njit(
+    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
+)
 
 
 class Vector(types.Type):

@@ -1,22 +1,23 @@
-"""The ENAS cell. One class serves the supernet and the stand-alone network."""
+"""ENAS's stages. One class serves the supernet and the stand-alone network."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
 from evo_nas.kernels import Kernels
-from evo_nas.spaces.genotype import CELL_INPUTS, OPS, Branch, CellGenotype, loose_ends
-
-NormFactory = Callable[[int], nn.BatchNorm2d]
-
-_FILTER_SIZES = {"sep_conv_3x3": 3, "sep_conv_5x5": 5}
-
-
-def _weight(*shape: int) -> nn.Parameter:
-    weight = torch.empty(shape)
-    bound = weight[0].numel() ** -0.5
-    return nn.Parameter(weight.uniform_(-bound, bound))
+from evo_nas.spaces.enas.genotype import (
+    CELL_INPUTS,
+    FILTER_SIZES,
+    OPS,
+    Branch,
+    CellGenotype,
+    Enas,
+    EnasGenotype,
+    loose_ends,
+    reads_older,
+)
+from evo_nas.spaces.noise import Noise
+from evo_nas.spaces.skeleton import QUIET_SCALE, NormFactory, Skeleton, lean_to_identity, new_weight
 
 
 def _key(position: int, branch: Branch) -> str:
@@ -28,12 +29,19 @@ class SeparableConv(nn.Module):
 
     def __init__(self, channels: int, size: int, norm: NormFactory) -> None:
         super().__init__()
-        self.depthwise1 = _weight(channels, 1, size, size)
-        self.pointwise1 = _weight(channels, channels)
+        self.depthwise1 = new_weight(channels, 1, size, size)
+        self.pointwise1 = new_weight(channels, channels)
         self.norm1 = norm(channels)
-        self.depthwise2 = _weight(channels, 1, size, size)
-        self.pointwise2 = _weight(channels, channels)
+        self.depthwise2 = new_weight(channels, 1, size, size)
+        self.pointwise2 = new_weight(channels, channels)
         self.norm2 = norm(channels)
+
+    def start_near_identity(self) -> None:
+        for weight in (self.depthwise1, self.depthwise2):
+            lean_to_identity(weight.flatten(2))
+        for weight in (self.pointwise1, self.pointwise2):
+            lean_to_identity(weight[..., None])
+        self.norm2.weight.fill_(QUIET_SCALE)
 
     def forward(
         self, kernels: Kernels, maps: Tensor, keep: Tensor | None, addend: Tensor | None
@@ -51,14 +59,14 @@ class Reduction(nn.Module):
 
     def __init__(self, channels: int, norm: NormFactory) -> None:
         super().__init__()
-        self.pointwise = _weight(2 * channels, channels)
+        self.pointwise = new_weight(2 * channels, channels)
         self.norm = norm(2 * channels)
 
     def forward(self, kernels: Kernels, maps: Tensor) -> Tensor:
         return kernels.pointwise_norm([kernels.halve(maps)], [self.pointwise], self.norm)
 
 
-class Cell(nn.Module):
+class EnasCell(nn.Module):
     """Holds the weights of one genotype or, given a number of blocks, of every genotype.
 
     Each candidate has tensors of its own, never a slice of a shared one, so that a candidate which
@@ -80,18 +88,18 @@ class Cell(nn.Module):
         else:
             outputs = loose_ends(held)
             branches = list(enumerate(branch for block in held for branch in block))
-        reads_older = any(branch.source == 0 for _, branch in branches)
-        self.reduce_older = Reduction(channels // 2, norm) if reduces and reads_older else None
+        needs_older = reduces and (isinstance(held, int) or reads_older(held))
+        self.reduce_older = Reduction(channels // 2, norm) if needs_older else None
         self.reduce_newer = Reduction(channels // 2, norm) if reduces else None
         self.convolutions = nn.ModuleDict(
             {
-                _key(position, branch): SeparableConv(channels, _FILTER_SIZES[branch.op], norm)
+                _key(position, branch): SeparableConv(channels, FILTER_SIZES[branch.op], norm)
                 for position, branch in branches
-                if branch.op in _FILTER_SIZES
+                if branch.op in FILTER_SIZES
             }
         )
         self.projections = nn.ParameterDict(
-            {f"node{node}": _weight(channels, channels) for node in outputs}
+            {f"node{node}": new_weight(channels, channels) for node in outputs}
         )
         self.norm = norm(channels)
 
@@ -107,7 +115,7 @@ class Cell(nn.Module):
 
         `keeps` holds drop-path's factors, (branches, N). Skip connections are never dropped.
         """
-        if self.reduce_older and any(source == 0 for block in genotype for source, _ in block):
+        if self.reduce_older and reads_older(genotype):
             older = self.reduce_older(kernels, older)
         if self.reduce_newer:
             newer = self.reduce_newer(kernels, newer)
@@ -122,7 +130,7 @@ class Cell(nn.Module):
                     total = kernels.average_pool(maps, keep, total)
                 elif branch.op == "max_pool_3x3":
                     total = kernels.max_pool(maps, keep, total)
-                elif branch.op in _FILTER_SIZES:
+                elif branch.op in FILTER_SIZES:
                     total = self.convolutions[_key(position, branch)](kernels, maps, keep, total)
             assert total is not None
             nodes.append(total)
@@ -134,3 +142,24 @@ class Cell(nn.Module):
             relu=True,
             addend=newer,
         )
+
+
+class EnasCells(nn.ModuleList):
+    def __init__(self, skeleton: Skeleton, held: EnasGenotype | Enas, norm: NormFactory) -> None:
+        super().__init__()
+        normal, reduction = (held.blocks, held.blocks) if isinstance(held, Enas) else held
+        for stage, (channels, _) in enumerate(skeleton.stages()):
+            if stage:
+                self.append(EnasCell(channels, reduction, norm, reduces=True))
+            for _ in range(skeleton.cells_per_stage):
+                self.append(EnasCell(channels, normal, norm, reduces=False))
+
+    def forward(
+        self, kernels: Kernels, maps: Tensor, genotype: EnasGenotype, noise: Noise | None
+    ) -> Tensor:
+        older = newer = maps
+        for cell in self:
+            chosen = genotype.reduction if cell.reduce_newer else genotype.normal
+            keeps = noise.branch_keeps(2 * len(chosen), kernels.images) if noise else None
+            older, newer = cell(kernels, older, newer, chosen, keeps)
+        return newer

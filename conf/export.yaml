@@ -1,0 +1,4 @@
+defaults:
+  - export_schema
+  - base
+  - _self_

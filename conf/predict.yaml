@@ -1,0 +1,4 @@
+defaults:
+  - predict_schema
+  - base
+  - _self_

@@ -1,0 +1,71 @@
+"""The report's charts. They hold no class names, as matplotlib's fonts lack most scripts."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
+_BLUE, _ORANGE, _GREY, _GREEN = "#0072b2", "#d55e00", "#999999", "#009e73"
+_COSTS = {"params": "Parameters", "macs": "Multiply-adds", "latency_ms": "Latency, ms"}
+_KINDS = {
+    "random": ("Random", _GREY),
+    "small": ("Drawn for being small", _GREEN),
+    "population": ("Last generation", _BLUE),
+    "largest": ("Largest allowed", "black"),
+}
+
+
+def _chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(4.8, 3.3), layout="constrained")
+    axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=x_label == "Epoch"))
+    return figure, axes
+
+
+def search_progress(history: pd.DataFrame) -> Figure:
+    figure, axes = _chart("Epoch", "Fitness")
+    rows = history.dropna(subset="fitness/max")
+    low, high = rows["fitness/min"], rows["fitness/max"]
+    axes.fill_between(rows["epoch"], low, high, color=_BLUE, alpha=0.2, label="Population")
+    axes.plot(rows["epoch"], high, ".-", color=_BLUE, label="Best")
+    axes.legend(frameon=False)
+    return figure
+
+
+def retraining_progress(history: pd.DataFrame) -> Figure:
+    validated = "validation/accuracy" in history
+    figure, axes = _chart("Epoch", "Validation accuracy" if validated else "Training loss")
+    column = history["validation/accuracy" if validated else "train/loss"]
+    axes.plot(history["epoch"], column, ".-", color=_BLUE)
+    if validated:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def pareto_chart(scores: pd.DataFrame, measure: str) -> Figure:
+    figure, axes = _chart(_COSTS[measure], "Fitness")
+    front = scores.dropna(subset="pareto").sort_values(measure)
+    axes.step(front[measure], front["fitness"], where="post", color=_ORANGE, label="Pareto front")
+    for kind, (label, colour) in _KINDS.items():
+        rows = scores[scores["kind"] == kind]
+        axes.scatter(rows[measure], rows["fitness"], 14, colour, label=label, zorder=2)
+    winner = scores[scores["winner"] == 1]
+    axes.scatter(winner[measure], winner["fitness"], 170, _ORANGE, marker="*", label="Winner")
+    if measure != "latency_ms":
+        axes.xaxis.set_major_formatter(EngFormatter())
+    axes.legend(frameon=False, fontsize=8)
+    return figure
+
+
+def confusion_chart(shares: np.ndarray) -> Figure:
+    """`shares[i, j]` of class i's images were labelled j. Classes are numbered from 1."""
+    figure = Figure(figsize=(6.4, 5.4), layout="constrained")
+    axes = figure.add_subplot(xlabel="Predicted class", ylabel="True class")
+    end = len(shares) + 0.5
+    image = axes.imshow(shares, cmap="Blues", norm="asinh", extent=(0.5, end, end, 0.5))
+    image.norm.linear_width = 0.1  # type: ignore[attr-defined]
+    image.set_clim(0, 1)
+    figure.colorbar(image, ticks=[0, 0.1, 0.25, 0.5, 1], format=PercentFormatter(1))
+    return figure

@@ -1,0 +1,67 @@
+"""The final round: finalists train on weights of their own, and the worse half drops out each lap.
+
+Shared weights suit the kind of cell that was trained most. A little training alone removes that
+bias. This is successive halving (Jamieson and Talwalkar, 2016), with equal work in every lap.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from evo_nas import hardware
+from evo_nas.evolution.operators import comparable
+from evo_nas.spaces.network import Network
+from evo_nas.training.schedules import rate_factor
+
+_WARMUP = 0.1
+
+
+def lap_sizes(finalists: int) -> list[int]:
+    """How many run in each lap."""
+    return [math.ceil(finalists / 2**lap) for lap in range((finalists - 1).bit_length())]
+
+
+class Runner:
+    """A finalist's own copy of its weights."""
+
+    def __init__(self, network: Network, optimizer: torch.optim.Optimizer, precision: str) -> None:
+        self.network, self.optimizer, self.precision = network, optimizer, precision
+
+    def train(self, batch_at: Callable[[int], tuple[Tensor, Tensor]], steps: range) -> None:
+        """The rate falls to zero in each lap, so that a score is never one of noisy weights."""
+        device = self.network.mean.device
+        scaler = torch.GradScaler(device.type, enabled=self.precision == "16-mixed")
+        for position, step in enumerate(steps):
+            factor = rate_factor(position, len(steps), "linear", _WARMUP)
+            for group in self.optimizer.param_groups:
+                group["lr"] = self.optimizer.defaults["lr"] * factor
+            images, labels = batch_at(step)
+            with hardware.autocast(device, self.precision):
+                loss = F.cross_entropy(self.network(images), labels)
+            scaler.scale(loss).backward()
+            scaler.step(self.optimizer)
+            scaler.update()
+            self.optimizer.zero_grad()
+
+
+def race(
+    runners: list[Runner],
+    batch_at: Callable[[int], tuple[Tensor, Tensor]],
+    steps_in_lap: Callable[[int], int],
+    fitness_of: Callable[[int], Tensor],
+) -> list[int]:
+    """Indices from the winner down. All the runners of a lap see the same batches.
+
+    `steps_in_lap(lap)` is for each runner, and `fitness_of(index)` scores one as it now stands.
+    """
+    order, done = list(range(len(runners))), 0
+    for lap, size in enumerate(lap_sizes(len(runners))):
+        steps = range(done, done := done + steps_in_lap(lap))
+        for index in order[:size]:
+            runners[index].train(batch_at, steps)
+        fitness = comparable(torch.cat([fitness_of(index) for index in order[:size]]))
+        order[:size] = [order[place] for place in fitness.argsort(descending=True, stable=True)]
+    return order

@@ -1,0 +1,108 @@
+"""The cells that a search may choose from: a space, at one network size, within the limits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Generator, Tensor
+
+from evo_nas.evolution.operators import random_genomes
+from evo_nas.seeding import generator_for
+from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.latency import HEADROOM, Latencies
+from evo_nas.spaces.skeleton import Skeleton
+from evo_nas.spaces.space import Space
+
+Genes = tuple[int, ...]
+
+_DRAWS_BEFORE_REPAIR = 16
+_REPAIRS_A_GENE = 20
+_CLIMBS = 4
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """`limits` caps the final network's `params`, `macs` or `latency_ms`."""
+
+    space: Space
+    skeleton: Skeleton
+    limits: Mapping[str, float] = field(default_factory=dict)
+    latencies: Latencies = field(default_factory=Latencies)
+
+    @property
+    def choices(self) -> Tensor:
+        return torch.tensor(self.space.choices)
+
+    def architecture(self, genes: Sequence[int]) -> Architecture:
+        return Architecture(self.space.decode(genes), self.skeleton, self.limits)
+
+    def params(self, genes: Sequence[int]) -> int:
+        return self.architecture(genes).full_cost().params
+
+    def usage(self, genes: Sequence[int], measured: bool = False) -> float:
+        """The largest share of any limit that these genes take."""
+        if not self.limits:
+            return 0.0
+        architecture = self.architecture(genes)
+        cost = architecture.full_cost()
+        used: dict[str, float] = {"params": cost.params, "macs": cost.macs}
+        if "latency_ms" in self.limits:
+            timer = self.latencies
+            latency = timer.measure(architecture) if measured else timer.estimate(cost)
+            used["latency_ms"] = HEADROOM * latency
+        return max(used[measure] / limit for measure, limit in self.limits.items())
+
+    def _allowed(self, genes: Sequence[int]) -> Genes | None:
+        canonical = self.space.canonical(genes)
+        return canonical if canonical and self.usage(canonical) <= 1 else None
+
+    def repair(self, genes: Sequence[int], generator: Generator) -> Genes:
+        """Allowed genes near these, by random changes that never take more of the limits."""
+        if allowed := self._allowed(genes):
+            return allowed
+        count = _REPAIRS_A_GENE * len(genes)
+        positions = torch.randint(len(genes), (count,), generator=generator)
+        values = (torch.rand(count, generator=generator) * self.choices[positions]).long()
+        current, usage = list(genes), self.usage(genes) if self.space.canonical(genes) else None
+        for position, value in zip(positions.tolist(), values.tolist(), strict=True):
+            trial = [*current[:position], value, *current[position + 1 :]]
+            if (canonical := self.space.canonical(trial)) is None:
+                current = trial if usage is None else current
+            elif (trial_usage := self.usage(canonical)) <= 1:
+                return canonical
+            elif usage is None or trial_usage <= usage:
+                current, usage = trial, trial_usage
+        return self.space.smallest
+
+    def draw(self, generator: Generator, size_bias: float = 0.0) -> Genes:
+        """Random allowed genes, about as likely as their parameters to the power `size_bias`."""
+        drawn = random_genomes(self.choices, _DRAWS_BEFORE_REPAIR, generator).tolist()
+        allowed = filter(None, map(self._allowed, drawn))
+        if not size_bias:
+            return next(allowed, None) or self.repair(drawn[0], generator)
+        if not (options := list(allowed)):
+            return self.repair(drawn[0], generator)
+        weights = torch.tensor([self.params(genes) for genes in options]).double() ** size_bias
+        return options[int(torch.multinomial(weights, 1, generator=generator))]
+
+    def distinct(self, count: int, generator: Generator, size_bias: float = 0.0) -> list[Genes]:
+        """`count` different draws, or fewer where the limits leave few."""
+        found: dict[Genes, None] = {}
+        for _ in range(8 * count):
+            if len(found) < count:
+                found[self.draw(generator, size_bias)] = None
+        return list(found)
+
+    def largest(self) -> Genes:
+        """The allowed genes with the most parameters that hill climbing finds."""
+        starts = self.distinct(_CLIMBS, generator_for(0, "largest"), size_bias=8)
+        return max(map(self._climb, starts), key=self.params)
+
+    def _climb(self, genes: Genes) -> Genes:
+        while True:
+            before = genes
+            for position, count in enumerate(self.space.choices):
+                changed = ((*genes[:position], v, *genes[position + 1 :]) for v in range(count))
+                genes = max([genes, *filter(None, map(self._allowed, changed))], key=self.params)
+            if genes == before:
+                return genes

@@ -1,0 +1,1 @@
+"""The ENAS cell space (Pham et al., 2018)."""

@@ -1,0 +1,68 @@
+"""From the `data` settings to images."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from evo_nas.config.schema import DataConfig, SourceConfig
+from evo_nas.data.folder.decode import Size
+from evo_nas.data.folder.splits import folder_splits
+from evo_nas.data.images import Splits
+from evo_nas.data.sources import Arrays, InMemory, read_in_memory, read_source
+from evo_nas.data.splits import make_splits
+from evo_nas.errors import InputError
+from evo_nas.limits import MOST_INPUT_SIDE
+
+
+def _size(text: str | None) -> Size | None:
+    if text is None:
+        return None
+    sides = [int(side) for side in str(text).split("x")]
+    if max(sides) > MOST_INPUT_SIDE:
+        raise InputError(f"data.size={text} is past the limit of {MOST_INPUT_SIDE} pixels a side")
+    return sides[0], sides[-1]
+
+
+def _folder_splits(data: SourceConfig, validation_fraction: float, progress: bool) -> Splits:
+    if data.path is None:
+        raise InputError("data=folder needs data.path=")
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "evo_nas")
+    return folder_splits(
+        Path(data.path).expanduser(),
+        size=_size(data.size),
+        cache=Path(data.cache or home).expanduser() / "images",
+        validation_fraction=validation_fraction,
+        test_fraction=data.test_fraction,
+        seed=data.split_seed,
+        skip_unreadable=data.skip_unreadable,
+        progress=progress,
+    )
+
+
+def load_splits(
+    data: DataConfig, in_memory: InMemory | None = None, progress: bool = True
+) -> Splits:
+    if data.name == "folder":
+        return _folder_splits(data, data.validation_fraction, progress)
+    if data.size is not None:
+        raise InputError("data.size resizes the files of data=folder; arrays keep their size")
+    return make_splits(
+        read_source(data.name, data.path) if in_memory is None else read_in_memory(in_memory),
+        validation_fraction=data.validation_fraction,
+        test_fraction=data.test_fraction,
+        seed=data.split_seed,
+    )
+
+
+def load_arrays(data: SourceConfig) -> Arrays:
+    """For commands that need neither a validation set nor labels."""
+    if data.name != "folder":
+        return read_source(data.name, data.path, labelled=False)
+    splits = _folder_splits(data, DataConfig.validation_fraction, progress=True)
+    arrays = {"classes": np.array(splits.classes)}
+    for name, images in (("train", splits.train.joined(splits.validation)), ("test", splits.test)):
+        arrays[f"x_{name}"] = torch.cat(list(images.chunks())).numpy()
+        arrays[f"y_{name}"] = images.labels.numpy()
+    return arrays

@@ -1,0 +1,34 @@
+"""Stages that run as parts of a longer command, each in a folder of its own."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from evo_nas.config import saved
+from evo_nas.config.schema import TrainingConfig
+from evo_nas.stages.plan import saved_plan
+from evo_nas.stages.session import Config
+
+
+def inner_config(
+    schema: type[Config], outer: TrainingConfig, folder: Path, **changes: Any
+) -> Config:
+    """The settings of `outer` that `schema` has too. A stage that has begun keeps its budget."""
+    names = {entry.name for entry in fields(schema)} & set(vars(outer))
+    shared = {name: getattr(outer, name) for name in names}
+    begun = (folder / saved.CONFIG_FILE).exists()
+    config = schema(**shared | changes | {"out": str(folder), "resume": begun})
+    return replace(config, budget=saved.load(schema, str(folder)).budget) if begun else config
+
+
+def is_finished(command: str, config: TrainingConfig, whatever_the_epochs: bool = False) -> bool:
+    """Whether resuming it would train no further."""
+    if not config.resume or not (plan := saved_plan(Path(str(config.out)), command)):
+        return False
+    epochs = saved.load(type(config), config.out).trainer.max_epochs
+    return plan.finished and (whatever_the_epochs or epochs == config.trainer.max_epochs)
+
+
+def seconds_spent(command: str, folder: Path) -> float:
+    plan = saved_plan(folder, command)
+    return plan.seconds_spent if plan else 0.0

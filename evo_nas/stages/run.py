@@ -1,0 +1,120 @@
+"""evo-nas run"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evo_nas import storage
+from evo_nas.config.fields import seconds_in
+from evo_nas.config.schema import (
+    LimitsConfig,
+    PipelineConfig,
+    ResizeConfig,
+    RetrainConfig,
+    SearchConfig,
+)
+from evo_nas.report.page import write_report
+from evo_nas.spaces.architecture import Architecture
+from evo_nas.stages.export import export_classifier
+from evo_nas.stages.fitting import data_inputs
+from evo_nas.stages.inner import inner_config, is_finished, seconds_spent
+from evo_nas.stages.plan import as_duration, record_stages
+from evo_nas.stages.retrain import retrain_in
+from evo_nas.stages.run_folder import command_line, open_run
+from evo_nas.stages.search import search_in
+from evo_nas.stages.session import Data, Session, open_session, with_data
+from evo_nas.training.classifier import MODEL_FILE, Classifier
+from evo_nas.training.evaluation import Evaluation, evaluate
+
+_SECONDS_FOR_THE_REPORT = 2.0
+_SHARED = ("params", "macs")
+
+
+@dataclass(frozen=True)
+class RunResult:
+    folder: Path
+    classifier: Classifier
+    metrics: dict[str, float]
+
+
+def _search(config: PipelineConfig, session: Session, folder: Path) -> None:
+    own, budget, left = config.search, seconds_in(config.budget), None
+    if budget:
+        left = (1 - own.share) * (budget - session.elapsed)
+        budget -= left
+    trainer = replace(
+        config.trainer,
+        max_epochs=own.max_epochs or config.trainer.max_epochs,
+        limit_train_batches=config.trainer.limit_train_batches or own.limit_train_batches,
+    )
+    stage = inner_config(
+        SearchConfig,
+        config,
+        folder,
+        trainer=trainer,
+        recipe=own.recipe,
+        budget=as_duration(budget) if budget else None,
+    )
+    # More epochs are for the retraining, which another winner would make void.
+    if not is_finished("search", stage, whatever_the_epochs=True):
+        print("\nSearching")
+        search_in(session.inner_stage(from_now=False), stage, retraining_seconds=left)
+
+
+def _retrain(
+    config: PipelineConfig, session: Session, folder: Path, file: Path, spent_before: float
+) -> tuple[Classifier, Evaluation]:
+    budget = seconds_in(config.budget)
+    left = budget and budget - spent_before - session.elapsed - _SECONDS_FOR_THE_REPORT
+    stage = inner_config(
+        RetrainConfig,
+        config,
+        folder,
+        architecture=str(file),
+        budget=None if left is None else as_duration(left),
+        limits=LimitsConfig(),
+        network=ResizeConfig(),
+    )
+    if is_finished("retrain", stage):
+        classifier = Classifier.load(folder)
+        return classifier, evaluate(classifier, session.splits.test)
+    print("\nRetraining")
+    result = retrain_in(session.inner_stage(), stage, Architecture.load(file))
+    return result.classifier, result.evaluation
+
+
+def run(
+    config: PipelineConfig, data: Data | None = None, *, started: float | None = None
+) -> RunResult:
+    config = with_data(config, data)
+    with open_session(config, data, started) as session, open_run("run", config) as folder:
+        path, inputs = folder.path, data_inputs(session)
+        stages = {command: path / command for command in ("search", "retrain")}
+        spent_before = sum(seconds_spent(*stage) for stage in stages.items())
+        record_stages(folder, inputs, stages)
+        _search(config, session, stages["search"])
+        record_stages(folder, inputs, stages)
+        found = stages["search"] / "architecture.json"
+        classifier, evaluation = _retrain(config, session, stages["retrain"], found, spent_before)
+        record_stages(folder, inputs, stages)
+
+        Architecture.load(found).save(path / "architecture.json")
+        classifier.save(path / MODEL_FILE)
+        exported = export_classifier(classifier, path)
+        searched, retrained = map(storage.read_metrics, stages.values())
+        metrics = {
+            **retrained,
+            **evaluation.metrics(),
+            "latency_ms": exported.latency_ms,
+            **{f"search_{name}": searched[name] for name in searched if name not in _SHARED},
+            "seconds": round(spent_before + session.elapsed, 1),
+        }
+        write_report(path, session.splits, evaluation, metrics)
+        storage.write_json(path / "metrics.json", metrics)
+    print(
+        f"\nTest accuracy {metrics['test_accuracy']:.2%} ({metrics['test_accuracy_low']:.1%} to "
+        f"{metrics['test_accuracy_high']:.1%}), {metrics['params']:,} parameters, "
+        f"{metrics['latency_ms']:g} ms an image.\n"
+        f"Model: {exported.path}\nReport: {path / 'report.html'}\n"
+        f"Next: {command_line('predict', {'model': path, 'input': 'PATH'})}"
+    )
+    return RunResult(path, classifier, metrics)

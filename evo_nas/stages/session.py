@@ -1,0 +1,72 @@
+"""What the stages of one command have in common: the data, the devices and the clock."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from evo_nas import hardware
+from evo_nas.config import saved
+from evo_nas.config.schema import IN_MEMORY, TrainingConfig
+from evo_nas.data.images import Splits
+from evo_nas.data.sources import InMemory
+from evo_nas.stages.images import load_splits
+from evo_nas.stages.run_folder import check_unused
+from evo_nas.training.team import Team, open_team
+
+Data = str | os.PathLike[str] | InMemory
+Config = TypeVar("Config", bound=TrainingConfig)
+
+
+@dataclass(frozen=True)
+class Session:
+    """`started` is the reading of `time.perf_counter` from which a budget counts.
+
+    An `inner` stage is part of a longer command, which says itself how to go on.
+    """
+
+    splits: Splits
+    device: torch.device
+    precision: str
+    team: Team
+    started: float
+    inner: bool = False
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self.started
+
+    def inner_stage(self, from_now: bool = True) -> "Session":
+        return replace(self, inner=True, started=time.perf_counter() if from_now else self.started)
+
+
+def with_data(config: Config, data: Data | None) -> Config:
+    """Checked settings that name `data` as their source."""
+    if isinstance(data, str | os.PathLike):
+        name = "folder" if Path(data).expanduser().is_dir() else "npz"
+        config = replace(config, data=replace(config.data, name=name, path=os.fspath(data)))
+    elif data is not None:
+        config = replace(config, data=replace(config.data, name=IN_MEMORY, path=None))
+    saved.check(config)
+    return config
+
+
+@contextmanager
+def open_session(
+    config: TrainingConfig, data: Data | None, started: float | None
+) -> Iterator[Session]:
+    started, options = started or time.perf_counter(), config.trainer
+    device = hardware.choose_device(options.accelerator)
+    precision = hardware.choose_precision(options.precision, device)
+    with open_team(options.devices, options.num_nodes, device.type) as team:
+        check_unused(config)
+        in_memory = None if isinstance(data, str | os.PathLike) else data
+        splits = load_splits(config.data, in_memory, options.enable_progress_bar)
+        flips = "on" if config.data.flips else "off"
+        print(f"{config.data.name}: {splits.describe()}, flips {flips}", flush=True)
+        yield Session(splits, device, precision, team, started)

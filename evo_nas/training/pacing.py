@@ -1,0 +1,51 @@
+"""Keeping to a time budget, by changing the number of steps in the epochs still to come."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from evo_nas.training.module import TrainingModule
+
+_EPOCHS_REMEMBERED = 3
+
+
+def steps_that_fit(seconds: float, pauses: Sequence[float], step_seconds: float) -> int:
+    """Steps an epoch, for one epoch before each of `pauses`. There is always at least one."""
+    return max(1, round((seconds - sum(pauses)) / len(pauses) / step_seconds))
+
+
+class Pacer(Callback):
+    """Rewrites `steps`, the list that the data module reads, at each epoch's end.
+
+    The schedule runs over epochs, so it completes whatever their lengths. `pauses` holds the time
+    that each epoch is expected to spend outside its steps. Epochs with equal expectations are
+    taken to be alike, and the time measured for one stands for the others.
+    """
+
+    def __init__(
+        self, steps: list[int], pauses: Sequence[float], seconds_left: Callable[[], float]
+    ) -> None:
+        self.steps, self.pauses, self.seconds_left = steps, pauses, seconds_left
+        self._measured: dict[float, list[float]] = defaultdict(list)
+        self._step_seconds: list[float] = []
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._last_end = time.perf_counter()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert isinstance(pl_module, TrainingModule)
+        epoch, now = trainer.current_epoch, time.perf_counter()
+        self._measured[self.pauses[epoch]].append(now - self._last_end - pl_module.epoch_seconds)
+        self._step_seconds.append(pl_module.epoch_seconds / self.steps[epoch])
+        self._last_end = now
+        pauses = [_recent(self._measured[pause] or [pause]) for pause in self.pauses[epoch + 1 :]]
+        if pauses:
+            steps = steps_that_fit(self.seconds_left(), pauses, _recent(self._step_seconds))
+            self.steps[epoch + 1 :] = [steps] * len(pauses)
+
+
+def _recent(times: list[float]) -> float:
+    return statistics.median_low(times[-_EPOCHS_REMEMBERED:])

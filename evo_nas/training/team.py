@@ -1,0 +1,177 @@
+"""The processes of a run under Lightning's DDP.
+
+Rank 0 runs the command: it plans, owns the folder and writes every file. The other ranks wait for
+it to hand them a fit, and take part in that. Lightning's own launcher would run the whole command
+line again in each process, which suits neither a sweep nor a call from Python.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import astuple, dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from lightning.pytorch.plugins.environments import (
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+
+from evo_nas.errors import InputError, TrainingError
+
+# The others wait while rank 0 decodes a folder or tests a model.
+_PATIENCE = timedelta(hours=12)
+
+
+@dataclass(frozen=True)
+class Team:
+    devices: int = 1
+    nodes: int = 1
+    rank: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.devices * self.nodes
+
+    def share(self, job: Callable[["Team"], Any] | None) -> None:
+        """Have the other ranks call `job`, or tell them that there is no more to do."""
+        if self.size > 1:
+            dist.broadcast_object_list([job], src=0, device=torch.device("cpu"))
+
+
+class TeamEnvironment(LightningEnvironment):
+    """Unlike Lightning's for SLURM, it saves and loads no checkpoints of its own."""
+
+    def __init__(self, team: Team) -> None:
+        super().__init__()
+        self.team = team
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return self.team.rank % self.team.devices
+
+    def node_rank(self) -> int:
+        return self.team.rank // self.team.devices
+
+
+def _connect(team: Team, device_type: str, meeting_place: str) -> None:
+    backend = "cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo"
+    dist.init_process_group(backend, meeting_place, _PATIENCE, team.size, team.rank)
+
+
+def _follow(team: Team) -> None:
+    while True:
+        box: list[Any] = [None]
+        dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
+        if box[0] is None:
+            return
+        box[0](team)
+
+
+def _rank_given_by_a_launcher(size: int) -> int | None:
+    """torchrun and srun start a process for each rank themselves."""
+    for kind in (TorchElasticEnvironment, SLURMEnvironment):
+        if kind.detect() and (launcher := kind()).world_size() > 1:
+            if launcher.world_size() != size:
+                raise InputError(
+                    f"{launcher.world_size()} processes were launched, "
+                    f"but trainer.devices times trainer.num_nodes is {size}"
+                )
+            os.environ.setdefault("MASTER_ADDR", launcher.main_address)
+            os.environ.setdefault("MASTER_PORT", str(launcher.main_port))
+            return launcher.global_rank()
+    return None
+
+
+def _first_rank_of_this_node(devices: int, nodes: int) -> int:
+    if nodes == 1:
+        return 0
+    if not {"MASTER_ADDR", "MASTER_PORT", "NODE_RANK"} <= set(os.environ):
+        raise InputError(
+            f"trainer.num_nodes={nodes} needs srun or torchrun, "
+            "or MASTER_ADDR, MASTER_PORT and NODE_RANK on each node"
+        )
+    return int(os.environ["NODE_RANK"]) * devices
+
+
+def _start_follower(team: Team, *arguments: str) -> "subprocess.Popen[bytes]":
+    command = [sys.executable, "-m", __name__, *map(str, astuple(team)), *arguments]
+    # In a session of its own, Ctrl-C reaches rank 0 alone.
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+
+
+@contextmanager
+def open_team(devices: int, nodes: int, device_type: str) -> Iterator[Team]:
+    """Only rank 0 enters the block. Any other follows it, and then exits."""
+    team = Team(devices, nodes)
+    if team.size == 1:
+        yield team
+        return
+    present = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device_type, devices)
+    if devices > present:
+        raise InputError(f"trainer.devices={devices}, but torch finds {present} of {device_type}")
+    with ExitStack() as stack:
+        meeting_place = "env://"
+        if (rank := _rank_given_by_a_launcher(team.size)) is None:
+            rank = _first_rank_of_this_node(devices, nodes)
+            if nodes == 1:
+                # A file and the loopback interface: nothing listens to the network.
+                folder = stack.enter_context(tempfile.TemporaryDirectory())
+                meeting_place = f"file://{Path(folder, 'ranks')}"
+                loopback = "lo0" if sys.platform == "darwin" else "lo"
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads := max(1, torch.get_num_threads() // devices))
+            for other in range(rank + 1, rank + devices):
+                options = device_type, meeting_place, str(threads)
+                follower = stack.enter_context(_start_follower(replace(team, rank=other), *options))
+                stack.callback(follower.kill)
+        team = replace(team, rank=rank)
+        _connect(team, device_type, meeting_place)
+        stack.callback(dist.destroy_process_group)
+        if rank:
+            _follow(team)
+            sys.exit(0)
+        try:
+            yield team
+        except RuntimeError as error:
+            if "gloo" in str(error) or isinstance(error, dist.DistError):
+                raise TrainingError("another rank has stopped; resume=true continues") from error
+            raise
+        team.share(None)
+
+
+def _exit_with_parent() -> None:
+    """The pipe closes however the parent ends, kill -9 included."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+def _follower_main(
+    devices: str, nodes: str, rank: str, device_type: str, meeting_place: str, threads: str
+) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    torch.set_num_threads(int(threads))
+    team = Team(int(devices), int(nodes), int(rank))
+    _connect(team, device_type, meeting_place)
+    try:
+        _follow(team)
+    except RuntimeError as error:
+        # Rank 0 has stopped or met the same fault, and says so itself.
+        if "gloo" not in str(error) and not isinstance(error, TrainingError | dist.DistError):
+            raise
+
+
+if __name__ == "__main__":
+    _follower_main(*sys.argv[1:])
