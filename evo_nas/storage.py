@@ -18,7 +18,7 @@ from evo_nas.errors import InputError
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-FORMAT = 1
+FORMAT = 2
 CHECKPOINT = "checkpoint"
 # A lone sign and a signed number are no formulas.
 _FORMULA = re.compile(r"\s*[=@]|\s*[+-](?![\d.]*$)")

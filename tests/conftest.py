@@ -1,12 +1,18 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
+from PIL import Image
 
 from evo_nas import cli
 from evo_nas.evolution.operators import random_genomes
+from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.enas.genotype import Enas
+from evo_nas.spaces.nasbench201.genotype import NasBench201
+from evo_nas.spaces.skeleton import Skeleton
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -15,16 +21,20 @@ SMALL = {
     "search": (
         "trainer.max_epochs=3 trainer.limit_train_batches=3 recipe.batch_size=16 space.blocks=2 "
         "supernet.channels=4 supernet.cells_per_stage=1 network.channels=6 "
-        "network.cells_per_stage=1 ga.population_size=4 ga.generation_size=4 ga.scoring_images=12"
+        "network.cells_per_stage=1 ga.population_size=4 ga.generation_size=4 ga.scoring_images=12 "
+        "ga.baselines=3 ga.finalists=2"
     ),
     "retrain": "trainer.max_epochs=3 trainer.limit_train_batches=3 recipe.batch_size=16",
     "features": "edl.steps_per_epoch=40",
 }
+SMALL["run"] = SMALL["search"] + " search.recipe.batch_size=16"
+SMALL["compare"] = SMALL["retrain"] + " randoms=2"
 
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     torch.manual_seed(0)
 
 
@@ -34,6 +44,20 @@ def genotypes():
         generator = torch.Generator().manual_seed(1)
         genomes = random_genomes(torch.tensor(Enas(blocks).choices), count, generator)
         return [Enas(blocks).decode(genes) for genes in genomes.tolist()]
+
+    return draw
+
+
+@pytest.fixture(params=[Enas(3), NasBench201()], ids=lambda space: space.name)
+def space(request):
+    return request.param
+
+
+@pytest.fixture
+def children(space):
+    def draw(count):
+        candidates = Candidates(space, Skeleton(4, 1, 1, (3, 8, 8), 2))
+        return list(map(space.decode, candidates.distinct(count, torch.Generator().manual_seed(1))))
 
     return draw
 
@@ -60,6 +84,20 @@ def npz(arrays, tmp_path):
         kept = {key: value for key, value in (arrays | changes).items() if value is not None}
         np.savez(tmp_path / name, **kept)
         return "data=npz", f"data.path={tmp_path / name}"
+
+    return save
+
+
+@pytest.fixture
+def photos(arrays):
+    """Saves the training images as photos/CLASS/NUMBER.png, and returns the data's settings."""
+
+    def save(root="photos", classes=("red", "green", "blue"), count=90):
+        for number in range(count):
+            path = Path(root, classes[arrays["y_train"][number]], f"{number}.png")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(arrays["x_train"][number]).save(path)
+        return "data=folder", f"data.path={root}"
 
     return save
 

@@ -46,6 +46,22 @@ ROOT = Path(__file__).parents[1]
         ("search data=npz data.path=.", "is a folder"),
         ("search resume=true", "needs out=DIR"),
         ("search resume=true out=absent", "holds no run"),
+        ("search budget=15", "a time with a unit"),
+        ("search budget=0s", "a time with a unit"),
+        ("search limits.params=0", "above 0"),
+        (
+            "search limits.params=100",
+            "the smallest value possible for this space, size and data is 131",
+        ),
+        ("run limits.params=100 out=a/b", "the smallest value possible"),
+        ("search space=nasbench201 limits.macs=1e3", "limits.macs=1000 cannot be met"),
+        ("search plan=absent.json", "absent.json does not exist"),
+        ("search data=folder data.path=absent", "absent does not exist"),
+        ("search data=folder data.path=. data.size=big", "HEIGHTxWIDTH"),
+        ("search trainer.num_nodes=2", "needs srun or torchrun"),
+        ("export", "needs model=DIR"),
+        ("export model=.", "model.pt does not exist"),
+        ("predict data=digits", "predict has no setting data"),
         ("search out=", "out is empty"),
         ("retrain", "needs architecture=FILE"),
         ("retrain architecture=absent.json", "absent.json does not exist"),
@@ -119,7 +135,7 @@ def test_flips_are_off_where_they_could_change_the_class(data, capsys):
 def test_the_examples_in_the_help_compose(name, capsys):
     for example in COMMANDS[name].examples:
         if "--multirun" not in example:
-            assert "seed" in composed(capsys, name, *shlex.split(example))
+            assert "out" in composed(capsys, name, *shlex.split(example))
 
 
 def test_help_and_mistakes_need_no_torch():
@@ -129,7 +145,7 @@ def test_help_and_mistakes_need_no_torch():
         "except SystemExit: print('torch' in sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert "ga.population_size=20" in output
+    assert "ga.population_size=12" in output
     assert output.endswith("False\n")
 
 

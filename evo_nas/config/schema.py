@@ -67,6 +67,7 @@ class TrainerConfig:
     log_every_n_steps: int = setting(20, "steps between logged losses", COUNT, resumable=True)
     enable_progress_bar: bool = setting(True, "show the progress bar", resumable=True)
     num_nodes: int = setting(1, "machines, which must share out", COUNT)
+    compile: bool = setting(False, "use torch.compile; meant for GPUs", resumable=True)
 
 
 @dataclass
@@ -101,9 +102,9 @@ class GAConfig:
     scoring_images: int | None = setting(
         None, "a child is scored on; null: up to 1,000", Interval(2)
     )
-    scoring_batch_size: int = setting(128, "images that share BatchNorm statistics", Interval(2))
+    scoring_batch_size: int = setting(64, "images that share BatchNorm statistics", Interval(2))
     warmup: float = setting(0.3, "share of the epochs before evolution starts", BELOW_ONE)
-    exploration: float = setting(0.5, "share of later steps that train a random child", SHARE)
+    exploration: float = setting(1.0, "share of later steps that train a random child", SHARE)
     size_weight: float = setting(1.0, "of size in the fitness, the score's being 1", Interval(0, 8))
     baselines: int = setting(24, "random architectures scored beside the winner", Interval(2, 1000))
     finalists: int | None = setting(None, "in the final round; null: up to 16", Interval(0, 256))

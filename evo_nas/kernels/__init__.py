@@ -26,8 +26,7 @@ def kernels_for(images: Tensor) -> Kernels:
         or torch.jit.is_tracing()
         or len(images) < _FEWEST_PACKED_IMAGES
     ):
-        # len() would fix the batch size of an exported graph.
-        return PlainKernels(images.shape[0])
+        return PlainKernels()
     # Imported late, so that a run on a GPU never loads Numba.
     from evo_nas.kernels.packed import PackedKernels
 

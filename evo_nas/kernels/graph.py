@@ -11,6 +11,8 @@ import torch
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from evo_nas.kernels.plain import compose_separable
+
 _WINDOW: dict[str, Any] = {"kernel_shape": [3, 3], "pads": [1] * 4}
 
 
@@ -60,6 +62,8 @@ class GraphKernels:
 
     def relu_depthwise(self, maps: Value, weight: Tensor) -> Value:
         return self._convolve(maps.relu(), weight, groups=len(weight))
+
+    separable = compose_separable
 
     def pointwise_norm(
         self,

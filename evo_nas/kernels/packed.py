@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from evo_nas.kernels.cpu import functions
 from evo_nas.kernels.cpu.simd import LANES, Array
-from evo_nas.kernels.plain import edge_factors
+from evo_nas.kernels.plain import Half, edge_factors
 
 
 def _follow_torch_threads() -> None:
@@ -48,8 +48,14 @@ class PackedKernels:
     def unpack(self, maps: Tensor) -> Tensor:
         return maps.movedim(-1, 1).flatten(0, 1)[: self.images]
 
-    def relu_depthwise(self, maps: Tensor, weight: Tensor) -> Tensor:
-        return functions.ReluDepthwise.apply(maps, weight, self.present)
+    def _merge(self, keep: Tensor | None) -> functions.Merge:
+        return functions.Merge(self._lane_factors(keep), self.images, torch.is_grad_enabled())
+
+    def separable(
+        self, maps: Tensor, first: Half, second: Half, keep: Tensor | None, addend: Tensor | None
+    ) -> Tensor:
+        options = self._merge(keep), self.present, first.norm, second.norm
+        return functions.Separable.apply(options, addend, maps, *first.tensors(), *second.tensors())
 
     def pointwise_norm(
         self,
@@ -60,7 +66,10 @@ class PackedKernels:
         keep: Tensor | None = None,
         addend: Tensor | None = None,
     ) -> Tensor:
-        return self._convolution_norm(inputs, weights, norm, relu, None, keep, addend)
+        options = self._merge(keep), norm, relu, None
+        return functions.ConvolutionNorm.apply(
+            options, addend, norm.weight, norm.bias, *inputs, *weights
+        )
 
     def dense_norm(
         self,
@@ -72,21 +81,9 @@ class PackedKernels:
         keep: Tensor | None = None,
         addend: Tensor | None = None,
     ) -> Tensor:
-        return self._convolution_norm([maps], [weight], norm, relu, stride, keep, addend)
-
-    def _convolution_norm(
-        self,
-        inputs: Sequence[Tensor],
-        weights: Sequence[Tensor],
-        norm: nn.BatchNorm2d,
-        relu: bool,
-        stride: int | None,
-        keep: Tensor | None,
-        addend: Tensor | None,
-    ) -> Tensor:
-        options = norm, relu, stride, self._lane_factors(keep), self.images, torch.is_grad_enabled()
+        options = self._merge(keep), norm, relu, stride
         return functions.ConvolutionNorm.apply(
-            addend, norm.weight, norm.bias, *options, *inputs, *weights
+            options, addend, norm.weight, norm.bias, maps, weight
         )
 
     def pointwise(self, maps: Tensor, weight: Tensor) -> Tensor:

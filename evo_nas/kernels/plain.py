@@ -1,10 +1,32 @@
 """Each operation in ordinary torch, on (N, C, H, W) maps. This form defines the results."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+
+class Half(NamedTuple):
+    """Of a separable convolution."""
+
+    filters: Tensor
+    matrix: Tensor
+    norm: nn.BatchNorm2d
+
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.filters, self.matrix, self.norm.weight, self.norm.bias
+
+
+def compose_separable(
+    kernels: Any, maps: Any, first: Half, second: Half, keep: Any, addend: Any
+) -> Any:
+    """(ReLU, depthwise, pointwise, BatchNorm) twice."""
+    maps = kernels.relu_depthwise(maps, first.filters)
+    maps = kernels.pointwise_norm([maps], [first.matrix], first.norm)
+    maps = kernels.relu_depthwise(maps, second.filters)
+    return kernels.pointwise_norm([maps], [second.matrix], second.norm, keep=keep, addend=addend)
 
 
 def _merge(maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
@@ -26,9 +48,6 @@ def edge_factors(height: int, width: int, device: torch.device) -> Tensor:
 class PlainKernels:
     """Where they are taken, `keep` (N,) scales each image's result and `addend` is added to it."""
 
-    def __init__(self, images: int) -> None:
-        self.images = images
-
     def pack(self, maps: Tensor) -> Tensor:
         # Channels-last is faster, but pooling's gradient in it is not sound on Apple's GPUs.
         layout = torch.contiguous_format if maps.is_mps else torch.channels_last
@@ -36,6 +55,8 @@ class PlainKernels:
 
     def relu_depthwise(self, maps: Tensor, weight: Tensor) -> Tensor:
         return F.conv2d(maps.relu(), weight, padding=weight.shape[-1] // 2, groups=weight.shape[0])
+
+    separable = compose_separable
 
     def pointwise_norm(
         self,

@@ -1,5 +1,7 @@
 """The search's TensorBoard pages: charts that combine curves, and a drawing of the best cells."""
 
+import time
+
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
@@ -7,6 +9,7 @@ from evo_nas.report.cells import draw_genotype
 from evo_nas.search.callback import GeneticSearch
 from evo_nas.spaces.space import Genotype
 
+_SECONDS_BETWEEN_DRAWINGS = 30
 _CHARTS = {
     "Search": {
         "Fitness: minimum, mean and maximum": ["Multiline", ["fitness/(min|mean|max)"]],
@@ -22,6 +25,7 @@ class SearchDashboard(Callback):
     def __init__(self, search: GeneticSearch) -> None:
         self.search = search
         self._drawn: Genotype | None = None
+        self._next_drawing = 0.0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(trainer.logger, TensorBoardLogger)
@@ -29,7 +33,11 @@ class SearchDashboard(Callback):
         self._writer.add_custom_scalars(_CHARTS)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.search.generations and self.search.best.genotype != self._drawn:
+        is_due = (
+            time.monotonic() > self._next_drawing or trainer.current_epoch + 1 == trainer.max_epochs
+        )
+        if is_due and self.search.generations and self.search.best.genotype != self._drawn:
+            self._next_drawing = time.monotonic() + _SECONDS_BETWEEN_DRAWINGS
             self._drawn = self.search.best.genotype
             figure = draw_genotype(self._drawn)
             self._writer.add_figure("best_cells", figure, trainer.current_epoch + 1, close=False)

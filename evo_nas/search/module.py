@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import Generator
+from torch import Generator, Tensor
 
+from evo_nas.kernels.compiled import CompiledKernels
 from evo_nas.seeding import generator_for, on_rank
 from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.network import Network
+from evo_nas.spaces.noise import Noise
 from evo_nas.spaces.space import Genotype, Space
 from evo_nas.training.module import TrainingModule
 
@@ -25,3 +27,10 @@ class SupernetModule(TrainingModule):
     def genotype_for(self, step: int) -> Genotype:
         generator = generator_for(self.seed, on_rank("child", self.global_rank), step)
         return self.network.space.decode(self.sample_genes(generator))
+
+    def on_fit_start(self) -> None:
+        if self.compiler:
+            self.network.fixed_kernels = CompiledKernels(self.compiler)
+
+    def logits(self, images: Tensor, step: int, noise: Noise) -> Tensor:
+        return self.network(images, self.genotype_for(step), noise)

@@ -5,7 +5,7 @@ bias. This is successive halving (Jamieson and Talwalkar, 2016), with equal work
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from evo_nas import hardware
 from evo_nas.evolution.operators import comparable
+from evo_nas.spaces.candidates import Genes
 from evo_nas.spaces.network import Network
 from evo_nas.training.schedules import rate_factor
 
@@ -22,6 +23,20 @@ _WARMUP = 0.1
 def lap_sizes(finalists: int) -> list[int]:
     """How many run in each lap."""
     return [math.ceil(finalists / 2**lap) for lap in range((finalists - 1).bit_length())]
+
+
+def varied(ranked: Sequence[Genes]) -> list[Genes]:
+    """The same cells, taking in turn the fittest and the fittest with the most untried genes.
+
+    The fittest are near copies of each other, and share whatever the supernet has wrong.
+    """
+    waiting, order, tried = list(ranked), [], set[tuple[int, int]]()
+    while waiting:
+        close = waiting[: 1 + len(order) % 2 * len(ranked) // 2]
+        order.append(max(close, key=lambda genes: len(set(enumerate(genes)) - tried)))
+        tried |= set(enumerate(order[-1]))
+        waiting.remove(order[-1])
+    return order
 
 
 class Runner:

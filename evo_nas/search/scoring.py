@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from evo_nas.data.images import ImageSet
-from evo_nas.kernels import kernels_for
 from evo_nas.spaces.network import Network
 from evo_nas.spaces.space import Genotype
 
@@ -40,7 +39,7 @@ def score_children(
     batches = min(-(-len(indices) // batch_size), len(indices) // 2)
     for part in indices.tensor_split(batches) if genotypes else ():
         inputs, labels = images.batch(part, device)
-        kernels = kernels_for(inputs)
+        kernels = supernet.kernels_for(inputs)
         embedded = supernet.embed(kernels, inputs)
         for total, genotype in zip(totals, genotypes, strict=True):
             logits = supernet.classify(kernels, embedded, genotype).float()

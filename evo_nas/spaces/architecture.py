@@ -33,7 +33,7 @@ class Architecture:
         cost = self.full_cost()
         return {"params": cost.params, "macs": cost.macs}
 
-    def resized(self, **sizes: int) -> "Architecture":
+    def resized(self, **sizes: Any) -> "Architecture":
         return replace(self, skeleton=replace(self.skeleton, **sizes))
 
     def adapted_to(self, input_shape: tuple[int, int, int], classes: int) -> "Architecture":

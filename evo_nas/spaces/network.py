@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from evo_nas.kernels import Kernels, kernels_for
 from evo_nas.spaces.enas.cells import EnasCell, EnasCells
 from evo_nas.spaces.nasbench201.cells import NasBench201Cell, NasBench201Cells
-from evo_nas.spaces.noise import Noise
+from evo_nas.spaces.noise import Noise, keep_factors
 from evo_nas.spaces.skeleton import NormFactory, Skeleton
 from evo_nas.spaces.space import Genotype, Space
 
 _CELLS: dict[str, Any] = {"enas": EnasCells, "nasbench201": NasBench201Cells}
+_NO_NOISE = Noise()
 
 
 class Stem(nn.Sequential):
@@ -44,6 +45,8 @@ class Network(nn.Module):
 
     mean: Tensor
     std: Tensor
+    # Takes the place of the fastest kernels for each batch.
+    fixed_kernels: "Kernels | None" = None
 
     def __init__(
         self, skeleton: Skeleton, held: Genotype | Space, running_statistics: bool = True
@@ -78,32 +81,41 @@ class Network(nn.Module):
                     op.start_near_identity()
         return self
 
+    def draw_noise(
+        self, images: int, drop_path: float, dropout: float, generator: torch.Generator
+    ) -> Noise:
+        return Noise(
+            keep_factors(drop_path, generator, len(self.cells), self.cells.branches, images),
+            keep_factors(dropout, generator, images, self.classifier.in_features),
+        )
+
     def forward(
-        self, images: Tensor, genotype: Genotype | None = None, noise: Noise | None = None
+        self, images: Tensor, genotype: Genotype | None = None, noise: Noise = _NO_NOISE
     ) -> Tensor:
         if genotype is None:
             if not isinstance(self.held, Genotype):
                 raise TypeError("a supernet needs the genotype of the child to run")
             genotype = self.held
-        kernels = kernels_for(images)
+        kernels = self.kernels_for(images)
         return self.classify(kernels, self.embed(kernels, images), genotype, noise)
+
+    def kernels_for(self, images: Tensor) -> Kernels:
+        return self.fixed_kernels or kernels_for(images)
 
     def embed(self, kernels: Kernels, images: Tensor) -> Tensor:
         """The part that every child has in common."""
         return self.stem.apply_with(kernels, kernels.pack((images - self.mean) / self.std))
 
     def features(
-        self, kernels: Kernels, embedded: Tensor, genotype: Genotype, noise: Noise | None = None
+        self, kernels: Kernels, embedded: Tensor, genotype: Genotype, keeps: Tensor | None = None
     ) -> Tensor:
-        return kernels.global_average(self.cells(kernels, embedded, genotype, noise).relu())
+        return kernels.global_average(self.cells(kernels, embedded, genotype, keeps).relu())
 
     def classify(
-        self, kernels: Kernels, embedded: Tensor, genotype: Genotype, noise: Noise | None = None
+        self, kernels: Kernels, embedded: Tensor, genotype: Genotype, noise: Noise = _NO_NOISE
     ) -> Tensor:
-        features = self.features(kernels, embedded, genotype, noise)
-        if noise and noise.dropout:
-            features = features * noise.keep_factors(noise.dropout, *features.shape)
-        return self.classifier(features)
+        features = self.features(kernels, embedded, genotype, noise.branches)
+        return self.classifier(features if noise.features is None else features * noise.features)
 
     def extract(self, genotype: Genotype) -> "Network":
         """A stand-alone copy of one child: its weights alone, and the same logits."""

@@ -1,23 +1,21 @@
-"""Drop-path and dropout, drawn from a generator that the caller seeds."""
+"""Drop-path and dropout, as factors that are drawn before the forward pass."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 
-@dataclass(frozen=True)
-class Noise:
-    """Probabilities of dropping. A network that is given no Noise drops nothing."""
+class Noise(NamedTuple):
+    """`branches` is (cells, branches, N) and `features` is (N, features). None drops nothing."""
 
-    drop_path: float
-    dropout: float
-    generator: torch.Generator
+    branches: Tensor | None = None
+    features: Tensor | None = None
 
-    def keep_factors(self, probability: float, *shape: int) -> Tensor:
-        """Zero with `probability`, and otherwise the factor that keeps the mean."""
-        draws = torch.rand(shape, generator=self.generator, device=self.generator.device)
-        return (draws >= probability) / (1 - probability)
 
-    def branch_keeps(self, branches: int, images: int) -> Tensor | None:
-        return self.keep_factors(self.drop_path, branches, images) if self.drop_path else None
+def keep_factors(probability: float, generator: torch.Generator, *shape: int) -> Tensor | None:
+    """Zero with `probability`, and otherwise the factor that keeps the mean."""
+    if not probability:
+        return None
+    draws = torch.rand(shape, generator=generator, device=generator.device)
+    return (draws >= probability) / (1 - probability)

@@ -11,8 +11,8 @@ STAGES = 3
 # Cells cost time and memory by the pixel, so the stem shrinks larger images to about CIFAR's size.
 _MOST_CELL_PIXELS = 48 * 48
 
-# For ops that start near the identity: its weight, and the scale of their output.
-IDENTITY_GAIN, QUIET_SCALE = 2.0, 0.2
+# For ops that start near the identity: its weight, and the scale and the mean of their output.
+_IDENTITY_GAIN, _QUIET_SCALE, _QUIET_MEAN = 2.0, 0.3, 0.4
 
 NormFactory = Callable[[int], nn.BatchNorm2d]
 
@@ -26,7 +26,13 @@ def new_weight(*shape: int) -> nn.Parameter:
 def lean_to_identity(filters: Tensor) -> None:
     """`filters` is (out, in, taps), where `in` is `out`, or 1 for a depthwise convolution."""
     channels = torch.arange(len(filters))
-    filters[channels, channels % filters.shape[1], filters.shape[2] // 2] += IDENTITY_GAIN
+    filters[channels, channels % filters.shape[1], filters.shape[2] // 2] += _IDENTITY_GAIN
+
+
+def quieten(norm: nn.BatchNorm2d) -> None:
+    """A small output drowns no skip, and a positive one passes the next ReLU almost whole."""
+    norm.weight.fill_(_QUIET_SCALE)
+    norm.bias.fill_(_QUIET_MEAN)
 
 
 class Layer(NamedTuple):

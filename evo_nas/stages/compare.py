@@ -113,7 +113,8 @@ def compare(
             epochs = round(_SHARE_OF_A_RETRAINING * default_epochs(config, session))
             trainer = replace(trainer, max_epochs=max(1, epochs))
 
-        rows, budget, plan = [], _winners_budget(config, session, networks), config.plan
+        rows: list[dict[str, Any]] = []
+        budget, plan = _winners_budget(config, session, networks), config.plan
         for name, architecture in networks.items():
             stage = inner_config(
                 RetrainConfig,

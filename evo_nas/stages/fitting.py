@@ -25,6 +25,7 @@ from evo_nas.training.pacing import Pacer
 from evo_nas.training.progress import RunProgressBar
 from evo_nas.training.schedules import rate_factor
 
+COMPILER = "inductor"
 _FULL_REGULARISERS = {"recipe.drop_path": 0.05, "recipe.dropout": 0.1, "recipe.cutout": 0.25}
 _PASSES_FOR_FULL_REGULARISERS = 30
 
@@ -66,6 +67,7 @@ def module_options(config: TrainingConfig) -> dict[str, Any]:
         "drop_path": recipe.drop_path,
         "dropout": recipe.dropout,
         "seed": config.seed,
+        "compiler": COMPILER if config.trainer.compile else None,
     }
 
 

@@ -15,9 +15,9 @@ def inner_config(
 ) -> Config:
     """The settings of `outer` that `schema` has too. A stage that has begun keeps its budget."""
     names = {entry.name for entry in fields(schema)} & set(vars(outer))
-    shared = {name: getattr(outer, name) for name in names}
+    shared: dict[str, Any] = {name: getattr(outer, name) for name in names}
     begun = (folder / saved.CONFIG_FILE).exists()
-    config = schema(**shared | changes | {"out": str(folder), "resume": begun})
+    config = replace(schema(**shared | changes), out=str(folder), resume=begun)
     return replace(config, budget=saved.load(schema, str(folder)).budget) if begun else config
 
 

@@ -148,7 +148,7 @@ def search_in(
         f"largest allowed {metrics['largest_supernet_accuracy']:.1%}, {len(search.randoms)} random "
         f"{metrics['random_supernet_accuracy']:.1%} "
         f"+/- {metrics['random_supernet_accuracy_std']:.1%}.\n"
-        "These are supernet estimates, which favour the winner. evo-nas compare retrains all three."
+        "These are supernet estimates, not trained results: evo-nas compare retrains all three."
     )
     return SearchResult(folder.path, architecture, metrics, supernet, search)
 

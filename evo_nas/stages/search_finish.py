@@ -17,7 +17,7 @@ from evo_nas.evolution.operators import comparable
 from evo_nas.evolution.pareto import pareto_front
 from evo_nas.search.callback import GeneticSearch
 from evo_nas.search.module import SupernetModule
-from evo_nas.search.race import Runner, lap_sizes, race
+from evo_nas.search.race import Runner, lap_sizes, race, varied
 from evo_nas.search.scoring import Scores, score_children
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.candidates import Genes
@@ -112,7 +112,9 @@ def conclude(
 
     order = comparable(fitness).argsort(descending=True, stable=True)
     ranked = [cells[index] for index in order[~fitness[order].isnan()]]
-    if not config.ga.finalists:
+    if config.ga.finalists:
+        ranked = varied(ranked)
+    else:
         ranked = [*(genes for genes in search.members if genes in ranked), *ranked]
     # So far latency was estimated. From here on, only what is measured to be fast enough counts.
     allowed = (genes for genes in ranked if candidates.usage(genes, measured=True) <= 1)

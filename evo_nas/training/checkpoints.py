@@ -1,14 +1,34 @@
 """One rolling checkpoint, replaced atomically at the end of each epoch."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from torch import Tensor
 
 from evo_nas import storage
 from evo_nas.training.module import TrainingModule
+
+
+def _stacked(state: dict[int, dict[str, Tensor]]) -> list[tuple[str, list[int], Tensor]]:
+    """A supernet's optimiser has ten thousand small tensors, and torch.save pays for each one."""
+    groups: dict[Any, dict[int, Tensor]] = defaultdict(dict)
+    for index, entries in state.items():
+        for name, value in entries.items():
+            groups[name, value.shape, value.dtype, value.device][index] = value
+    return [(key[0], list(group), torch.stack([*group.values()])) for key, group in groups.items()]
+
+
+def _unstacked(groups: list[tuple[str, list[int], Tensor]]) -> dict[int, dict[str, Tensor]]:
+    state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for name, indices, values in groups:
+        for index, value in zip(indices, values, strict=True):
+            state[index][name] = value.clone()
+    return dict(state)
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -17,10 +37,19 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
-        storage.save_tensors(Path(path), storage.CHECKPOINT, checkpoint)
+        optimizers = [
+            {**optimizer, "state": _stacked(optimizer["state"])}
+            for optimizer in checkpoint["optimizer_states"]
+        ]
+        content = {**checkpoint, "optimizer_states": optimizers}
+        storage.save_tensors(Path(path), storage.CHECKPOINT, content)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return storage.load_tensors(Path(path), storage.CHECKPOINT)
+        checkpoint = storage.load_tensors(Path(path), storage.CHECKPOINT)
+        if checkpoint["format"] > 1:
+            for optimizer in checkpoint["optimizer_states"]:
+                optimizer["state"] = _unstacked(optimizer["state"])
+        return checkpoint
 
 
 class EpochCheckpoint(Checkpoint):

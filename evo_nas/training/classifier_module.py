@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torchmetrics.classification import MulticlassAccuracy
 
 from evo_nas.spaces.network import Network
+from evo_nas.spaces.noise import Noise
 from evo_nas.training.module import TrainingModule
 
 _NORM_MOMENTUM = 0.1
@@ -26,6 +28,28 @@ class ClassifierModule(TrainingModule):
             for module in self.network.modules():
                 if isinstance(module, nn.BatchNorm2d):
                     module.momentum = 1 / (self.global_step + 1)
+
+    def on_fit_start(self) -> None:
+        if self.compiler:
+            # The network never changes, so on a GPU a whole pass can be replayed as one graph.
+            mode = (
+                "reduce-overhead"
+                if (self.compiler, self.device.type) == ("inductor", "cuda")
+                else None
+            )
+            self._compiled = torch.compile(
+                self.network.forward,
+                backend=self.compiler,
+                mode=mode,
+                dynamic=False,
+                fullgraph=True,
+            )
+
+    def logits(self, images: Tensor, step: int, noise: Noise) -> Tensor:
+        # While BatchNorm's momentum still changes, each step would be compiled anew.
+        if self.compiler and step * _NORM_MOMENTUM >= 1:
+            return self._compiled(images, noise=noise)
+        return super().logits(images, step, noise)
 
     def validation_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> None:
         images, labels = batch

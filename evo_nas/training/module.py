@@ -14,13 +14,14 @@ from evo_nas.errors import TrainingError
 from evo_nas.seeding import generator_for, on_rank
 from evo_nas.spaces.network import Network
 from evo_nas.spaces.noise import Noise
-from evo_nas.spaces.space import Genotype
 from evo_nas.training.optimizers import make_optimizer
 from evo_nas.training.schedules import rate_factor
 
 
 class TrainingModule(LightningModule):
     """`schedule(step, steps)` scales the optimiser's learning rate.
+
+    `compiler` is a backend of torch.compile, or None to run eagerly.
 
     `history` has a row for each epoch so far. Hooks and callbacks add to the last row, which is
     logged when the epoch ends.
@@ -36,17 +37,17 @@ class TrainingModule(LightningModule):
         drop_path: float = 0.0,
         dropout: float = 0.0,
         seed: int = 0,
+        compiler: Any = None,
     ) -> None:
         super().__init__()
         self.network, self.make_optimizer, self.schedule = network, optimizer, schedule
         self.label_smoothing, self.drop_path, self.dropout = label_smoothing, drop_path, dropout
-        self.seed = seed
+        self.seed, self.compiler = seed, compiler
         self.history: list[dict[str, float]] = []
         self.epoch_seconds = self.images_per_second = 0.0
 
-    def genotype_for(self, step: int) -> Genotype | None:
-        """The child to train at `step`. A stand-alone network has no choice to make."""
-        return None
+    def logits(self, images: Tensor, step: int, noise: Noise) -> Tensor:
+        return self.network(images, noise=noise)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.make_optimizer(self.network)
@@ -77,8 +78,8 @@ class TrainingModule(LightningModule):
             group["lr"] = rate
 
         generator = generator_for(self.seed, on_rank("noise", self.global_rank), step, self.device)
-        noise = Noise(self.drop_path, self.dropout, generator)
-        logits = self.network(images, self.genotype_for(step), noise)
+        noise = self.network.draw_noise(len(labels), self.drop_path, self.dropout, generator)
+        logits = self.logits(images, step, noise)
         loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
 
         # All three stay on the device, because a copy either way each step would stall a GPU.

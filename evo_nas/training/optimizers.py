@@ -50,9 +50,9 @@ class Muon(torch.optim.AdamW):
             {"params": [weight for weight in others if weight.ndim > 1]},
             {"params": [weight for weight in others if weight.ndim <= 1], "weight_decay": 0.0},
         ]
-        super().__init__(
-            groups, learning_rate, (momentum, 0.99), weight_decay=weight_decay, foreach=True
-        )
+        # Set by group, since Lightning will not clip for an optimiser that is fused as a whole.
+        groups = [group | {"fused": True} for group in groups]
+        super().__init__(groups, learning_rate, (momentum, 0.99), weight_decay=weight_decay)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None

@@ -8,6 +8,10 @@ from evo_nas.data.splits import make_splits, stratified_split
 from evo_nas.errors import InputError
 
 
+def stored(images):
+    return torch.cat(list(images.chunks()))
+
+
 def splits_of(arrays, **changes):
     kept = {key: value for key, value in (arrays | changes).items() if value is not None}
     return make_splits(kept, validation_fraction=0.1, test_fraction=0.2, seed=0)
@@ -31,7 +35,7 @@ def test_without_a_test_set_one_is_split_off_and_no_image_is_shared(arrays):
     splits = splits_of(arrays, x_test=None, y_test=None)
     sets = [splits.train, splits.validation, splits.test]
     assert [images.labels.bincount().tolist() for images in sets] == [[43] * 3, [5] * 3, [12] * 3]
-    assert len(torch.cat([images.pixels for images in sets]).unique(dim=0)) == 180
+    assert len(torch.cat([stored(images) for images in sets]).unique(dim=0)) == 180
 
 
 @pytest.mark.parametrize(
@@ -58,8 +62,8 @@ def test_without_a_test_set_one_is_split_off_and_no_image_is_shared(arrays):
 def test_arrays_as_people_save_them_give_the_clean_result(arrays, letter, change):
     arrays["x_train"][0, 0, 0] = 0, 255, 0
     clean, saved = splits_of(arrays), splits_of(arrays, **both(arrays, letter, change))
-    assert saved.fingerprint() == clean.fingerprint()
-    assert torch.equal(saved.test.pixels, clean.test.pixels)
+    assert saved.fingerprint == clean.fingerprint
+    assert torch.equal(stored(saved.test), stored(clean.test))
     assert torch.equal(saved.test.labels, clean.test.labels)
 
 
@@ -73,7 +77,7 @@ def test_grey_images_have_one_channel(arrays, change):
 @pytest.mark.parametrize("dtype", [bool, np.uint8, float])
 def test_binary_images_fill_the_range(arrays, dtype):
     splits = splits_of(arrays, **both(arrays, "x", lambda x: (x > 100).astype(dtype)))
-    assert splits.train.pixels.unique().tolist() == [0, 255]
+    assert stored(splits.train).unique().tolist() == [0, 255]
 
 
 def test_names_follow_their_labels_when_a_class_is_unused(arrays):
@@ -91,7 +95,7 @@ def test_text_labels_take_the_order_of_classes(arrays):
 
 def test_normalisation_comes_from_the_training_images(arrays):
     train = splits_of(arrays).train
-    expected_std, expected_mean = torch.std_mean(train.pixels / 255, (0, 1, 2), correction=0)
+    expected_std, expected_mean = torch.std_mean(stored(train) / 255, (0, 1, 2), correction=0)
     torch.testing.assert_close(train.channel_statistics(), (expected_mean, expected_std))
 
 

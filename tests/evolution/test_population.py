@@ -1,16 +1,14 @@
 import pytest
 import torch
 
-from evo_nas.errors import InputError
 from evo_nas.evolution.operators import roulette_selection
 from evo_nas.evolution.population import Population
 
 
 def population(size, genes=12):
     return Population(
+        torch.randint(3, (size, genes)),
         torch.full((genes,), 3),
-        size,
-        torch.default_generator,
         selection=roulette_selection,
         crossover_block_size=1,
         crossover_probability=1.0,
@@ -38,11 +36,6 @@ def test_diversity_is_the_mean_share_of_differing_genes():
     members = population(3, genes=2)
     members.genomes = torch.tensor([[0, 0], [0, 1], [1, 1]])
     assert members.diversity() == pytest.approx((0.5 + 1 + 0.5) / 3)
-
-
-def test_a_population_larger_than_the_space_is_refused():
-    with pytest.raises(InputError, match="too small"):
-        population(10, genes=2)
 
 
 def test_the_mutation_rate_rises_while_no_child_takes_the_lead():

@@ -11,7 +11,7 @@ from torch import nn
 from evo_nas.kernels import kernels_for
 from evo_nas.kernels.cpu.buffers import new_maps
 from evo_nas.kernels.packed import PackedKernels
-from evo_nas.kernels.plain import PlainKernels
+from evo_nas.kernels.plain import Half, PlainKernels
 
 
 class Operands(nn.Module):
@@ -26,16 +26,25 @@ class Operands(nn.Module):
         self.tall_dense = nn.Parameter(torch.randn(2 * channels, 9 * channels))
         self.norm = nn.BatchNorm2d(channels)
         self.wide_norm = nn.BatchNorm2d(2 * channels, track_running_stats=False)
-        for norm in (self.norm, self.wide_norm):
+        self.last_norm = nn.BatchNorm2d(channels, track_running_stats=False)
+        for norm in (self.norm, self.wide_norm, self.last_norm):
             nn.init.normal_(norm.weight)
             nn.init.normal_(norm.bias)
         self.norm.running_mean.normal_()
         self.norm.running_var.uniform_(0.5, 2)
 
+    def halves(self):
+        return Half(self.small, self.square, self.norm), Half(
+            self.large, self.other, self.last_norm
+        )
+
 
 OPS = {
-    "depthwise 3x3": lambda k, w, x, y, keep: k.relu_depthwise(x, w.small),
-    "depthwise 5x5": lambda k, w, x, y, keep: k.relu_depthwise(x, w.large),
+    "separable": lambda k, w, x, y, keep: k.separable(x, *w.halves(), None, None),
+    "separable, merged": lambda k, w, x, y, keep: k.separable(x, *w.halves()[::-1], keep, y),
+    "separable, running statistics": lambda k, w, x, y, keep: k.separable(
+        x, *w.eval().halves(), None, None
+    ),
     "average pool": lambda k, w, x, y, keep: k.average_pool(x, None, None),
     "average pool, merged": lambda k, w, x, y, keep: k.average_pool(x, keep, y),
     "max pool": lambda k, w, x, y, keep: k.max_pool(x, None, None),
@@ -66,13 +75,15 @@ OPS = {
     "pointwise, running statistics": lambda k, w, x, y, keep: k.pointwise_norm(
         [x], [w.square], w.norm.eval()
     ),
-    "separable, padding stays out": lambda k, w, x, y, keep: k.pointwise_norm(
-        [k.relu_depthwise(k.pointwise_norm([x], [w.square], w.norm), w.large)],
-        [w.tall],
-        w.wide_norm,
-    ),
 }
-SHAPES = [(16, 4, 8, 8), (37, 5, 7, 11), (9, 3, 1, 1), (20, 21, 2, 35), (33, 2, 13, 3)]
+SHAPES = [
+    (16, 4, 8, 8),
+    (37, 5, 7, 11),
+    (9, 3, 1, 1),
+    (20, 21, 2, 35),
+    (33, 3, 13, 3),
+    (17, 24, 27, 22),
+]
 
 
 def assert_near(fast, plain):
@@ -93,7 +104,7 @@ def test_packed_matches_plain(name, shape):
     packed = PackedKernels(shape[0])
 
     fast = packed.unpack(OPS[name](packed, weights, *map(packed.pack, inputs), keep))
-    plain = OPS[name](PlainKernels(shape[0]), exact, *doubles, keep)
+    plain = OPS[name](PlainKernels(), exact, *doubles, keep)
     assert_near(fast, plain)
     assert_near(weights.norm.running_mean, exact.norm.running_mean)
     assert_near(weights.norm.running_var, exact.norm.running_var)
@@ -118,7 +129,7 @@ def test_global_average_matches_plain():
 def test_relu_does_not_hide_a_nan():
     packed = PackedKernels(4)
     maps = packed.pack(torch.full((4, 1, 2, 2), torch.nan))
-    assert packed.unpack(packed.relu_depthwise(maps, torch.ones(1, 1, 3, 3))).isnan().all()
+    assert packed.unpack(packed.separable(maps, *Operands(1).halves(), None, None)).isnan().all()
 
 
 def test_only_float32_batches_on_the_cpu_are_packed():

@@ -14,8 +14,10 @@ from evo_nas.search import callback
 from evo_nas.search.module import SupernetModule
 from evo_nas.search.scoring import score_children
 from evo_nas.spaces.architecture import Architecture
-from evo_nas.spaces.network import Network, Skeleton
-from evo_nas.training.classifier import Classifier, ClassifierModule
+from evo_nas.spaces.enas.genotype import Enas
+from evo_nas.spaces.network import Network
+from evo_nas.spaces.skeleton import Skeleton
+from evo_nas.training.classifier import Classifier
 
 SKELETON = Skeleton(4, 1, 1, (3, 6, 10), 3)
 
@@ -60,16 +62,17 @@ def test_1_scrambling_the_test_set_changes_nothing_in_a_search(preset, run, npz,
 def test_1_retraining_scores_the_test_set_once_after_its_last_step(
     run, npz, monkeypatch, genotypes
 ):
-    seen, step = [], ClassifierModule.test_step
+    seen, predict = [], Classifier.predict
 
-    def recording(module, batch, index):
-        seen.extend([(module.global_step, module.training)] * len(batch[1]))
-        step(module, batch, index)
+    def recording(classifier, batches):
+        answers = predict(classifier, batches)
+        seen.append((len(answers[0]), classifier.network.training, Path("run/model.pt").exists()))
+        return answers
 
-    monkeypatch.setattr(ClassifierModule, "test_step", recording)
+    monkeypatch.setattr(Classifier, "predict", recording)
     Architecture(genotypes(1)[0], SKELETON).save(Path("a.json"))
     run("retrain", *npz(), "architecture=a.json", "out=run")
-    assert seen == [(9, False)] * 30
+    assert seen == [(30, False, True)]
     saved = Classifier.load("run/model.pt").network.state_dict()
     last = {name.removeprefix("network."): value for name, value in weights_in("run").items()}
     torch.testing.assert_close(saved, last, rtol=0, atol=0)
@@ -77,7 +80,7 @@ def test_1_retraining_scores_the_test_set_once_after_its_last_step(
 
 @under_each_preset
 def test_2_a_generation_is_scored_on_the_same_images(preset, run, npz, scorings):
-    run("search", preset, *npz(), "out=run")
+    run("search", preset, *npz(), "out=run", "ga.size_weight=0")
     members, children = scorings[0::3], scorings[1::3]
     assert [call[1] for call in members] == [call[1] for call in children]
     assert [len(call[1]) for call in members] == [12, 12, 12]
@@ -85,7 +88,7 @@ def test_2_a_generation_is_scored_on_the_same_images(preset, run, npz, scorings)
 
 
 def test_2_a_score_does_not_depend_on_the_other_candidates(images, genotypes):
-    supernet, candidates, indices = Network(SKELETON, 3), genotypes(4), torch.arange(30)
+    supernet, candidates, indices = Network(SKELETON, Enas(3)), genotypes(4), torch.arange(30)
     together = score_children(supernet, candidates, images, indices, 30)
     inputs, labels = images.batch(indices, torch.device("cpu"))
     for number, genotype in enumerate(candidates):
@@ -109,13 +112,13 @@ def test_3_survivors_are_ranked_by_their_scores_under_the_current_weights(
         return callback.Scores(score, score)
 
     monkeypatch.setattr(callback, "score_children", falling)
-    run("search", preset, *npz(), "out=run")
+    run("search", preset, *npz(), "out=run", "ga.size_weight=0")
     history = np.genfromtxt("run/history.csv", delimiter=",", names=True)
     assert history["fitnessmax"].tolist() == [0.5, 0.25, 0.125]
 
 
 def test_4_scoring_changes_no_state_and_owes_nothing_to_earlier_children(images, genotypes):
-    supernet, (child, *others) = Network(SKELETON, 3), genotypes(4)
+    supernet, (child, *others) = Network(SKELETON, Enas(3)), genotypes(4)
     state, random_state = copy.deepcopy(supernet.state_dict()), torch.get_rng_state()
     before = score_children(supernet, [child], images, torch.arange(30), 10)
     assert torch.equal(torch.get_rng_state(), random_state)
@@ -130,6 +133,7 @@ def test_4_scoring_batches_mix_the_classes_of_a_sorted_file(run, npz, arrays, sc
     order = arrays["y_train"].argsort()
     data = npz(x_train=arrays["x_train"][order], y_train=arrays["y_train"][order])
     run("search", *data, "out=run", "data.validation_fraction=0.5", "ga.scoring_images=60")
+    assert scorings
     for _, _, labels, _ in scorings:
         assert all(len(set(labels[start : start + 30])) == 3 for start in range(0, len(labels), 30))
 
@@ -158,7 +162,7 @@ def test_6_the_retrained_network_is_the_searched_child(preset, run, npz):
     run("search", preset, *npz(), "out=search", "network.channels=4")
     run("retrain", *npz(), "architecture=search/architecture.json", "out=retrain")
     retrained = Classifier.load("retrain/model.pt").network.train()
-    supernet = Network(retrained.skeleton, 2)
+    supernet = Network(retrained.skeleton, Enas(2))
     shared = {name.removeprefix("network."): value for name, value in weights_in("search").items()}
     supernet.load_state_dict(shared)
     retrained.load_state_dict(
@@ -183,6 +187,6 @@ def test_7_classes_and_size_come_from_the_data(shape, classes, run, npz):
 
 
 def test_a_child_that_gives_nan_has_no_accuracy(images, genotypes):
-    supernet = Network(SKELETON, 3)
+    supernet = Network(SKELETON, Enas(3))
     torch.nn.init.constant_(supernet.classifier.bias, torch.nan)
     assert score_children(supernet, genotypes(1), images, torch.arange(30), 30).accuracy.isnan()

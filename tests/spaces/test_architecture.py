@@ -2,31 +2,49 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+import torch
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from torch.utils.flop_counter import FlopCounterMode
 
 from evo_nas.errors import InputError
-from evo_nas.spaces import genotype as genotypes
 from evo_nas.spaces.architecture import Architecture
-from evo_nas.spaces.network import Skeleton
+from evo_nas.spaces.enas.genotype import Enas
+from evo_nas.spaces.nasbench201.genotype import NasBench201
+from evo_nas.spaces.skeleton import Skeleton
 
 SKELETON = Skeleton(4, 1, 1, (3, 8, 8), 5)
 # One block a cell: a separable 3x3 and a skip, then two poolings.
-TINY = Architecture(genotypes.decode([0, 0, 1, 4, 0, 2, 1, 3]), SKELETON)
-
-genes = st.integers(1, 6).flatmap(
-    lambda blocks: st.tuples(*(st.integers(0, n - 1) for n in genotypes.gene_choices(blocks)))
-)
+TINY = Architecture(Enas(1).decode([0, 0, 1, 4, 0, 2, 1, 3]), SKELETON)
 
 
-@given(genes)
-def test_any_genome_survives_the_file_format(genes):
-    architecture = Architecture(genotypes.decode(genes), SKELETON)
+@st.composite
+def any_genotype(draw):
+    space = draw(st.just(NasBench201()) | st.builds(Enas, st.integers(1, 6)))
+    genes = draw(st.tuples(*(st.integers(0, count - 1) for count in space.choices)))
+    assume(space.canonical(genes))
+    return space.decode(genes)
+
+
+@given(any_genotype())
+def test_any_genome_survives_the_file_format(genotype):
+    architecture = Architecture(genotype, SKELETON)
     assert Architecture.from_json(json.loads(json.dumps(architecture.to_json()))) == architecture
 
 
+@settings(max_examples=15)
+@given(any_genotype(), st.integers(1, 2), st.sampled_from([1, 2, 4]), st.integers(1, 21))
+def test_cost_is_that_of_the_built_network(genotype, cells, stride, height):
+    architecture = Architecture(genotype, Skeleton(5, cells, stride, (2, height, 9), 7))
+    network = architecture.build().eval()
+    with FlopCounterMode(display=False) as counter:
+        network(torch.rand(1, 2, height, 9))
+    params = sum(weight.numel() for weight in network.parameters())
+    assert architecture.cost() == {"params": params, "macs": counter.get_total_flops() // 2}
+
+
 def test_five_blocks_make_forty_genes():
-    choices = genotypes.gene_choices(5)
+    choices = Enas(5).choices
     assert len(choices) == 40
     assert choices[:8] == [2, 5, 2, 5, 3, 5, 3, 5]
 
@@ -74,7 +92,9 @@ def first_branch(content):
         (lambda c: c.pop("network"), "network is missing"),
         (lambda c: c.update(network=3), "network must be an object"),
         (lambda c: c.update(space="darts"), "space 'darts' is not known"),
-        (lambda c: c.update(format=2), "upgrade evo-nas"),
+        (lambda c: c.update(format=99), "upgrade evo-nas"),
+        (lambda c: c.update(space="nasbench201"), "genotype must be a string like"),
+        (lambda c: c.update(limits={"params": "few"}), "limits must be numbers"),
         (lambda c: c.pop("format"), "no 'format'"),
     ],
 )

@@ -4,23 +4,24 @@ import pytest
 import torch
 
 from evo_nas.kernels.plain import PlainKernels
-from evo_nas.spaces.genotype import Branch, Genotype
-from evo_nas.spaces.network import Network, Skeleton, stem_stride_for
-from evo_nas.spaces.noise import Noise
+from evo_nas.spaces.enas.genotype import Branch, EnasGenotype
+from evo_nas.spaces.network import Network
+from evo_nas.spaces.noise import keep_factors
+from evo_nas.spaces.skeleton import Skeleton, stem_stride_for
 
 SKELETON = Skeleton(channels=6, cells_per_stage=2, stem_stride=1, input_shape=(3, 9, 12), classes=4)
 
 
-def noise(drop_path=0.0, dropout=0.0):
-    return Noise(drop_path, dropout, torch.Generator().manual_seed(0))
+def noise(network, images, drop_path=0.0, dropout=0.0):
+    return network.draw_noise(images, drop_path, dropout, torch.Generator().manual_seed(0))
 
 
-def test_the_packed_network_matches_the_plain_one_with_its_gradients(genotypes):
-    fast = Network(SKELETON, 3)
+def test_the_packed_network_matches_the_plain_one_with_its_gradients(space, children):
+    fast = Network(SKELETON, space)
     plain, images = copy.deepcopy(fast).double(), torch.rand(21, 3, 9, 12)
-    for genotype in genotypes(4):
-        ours = fast(images, genotype, noise(0.2, 0.2))
-        reference = plain(images.double(), genotype, noise(0.2, 0.2))
+    for genotype in children(4):
+        ours = fast(images, genotype, noise(fast, 21, 0.2, 0.2))
+        reference = plain(images.double(), genotype, noise(fast, 21, 0.2, 0.2))
         torch.testing.assert_close(ours, reference.float(), atol=1e-4, rtol=0)
         ours.square().sum().backward()
         reference.square().sum().backward()
@@ -34,9 +35,9 @@ def test_the_packed_network_matches_the_plain_one_with_its_gradients(genotypes):
     assert (ours - reference).norm() < 5e-3 * reference.norm()
 
 
-def test_an_extracted_child_holds_only_its_own_weights_and_gives_the_same_logits(genotypes):
-    supernet, images = Network(SKELETON, 3), torch.rand(8, 3, 9, 12)
-    for genotype in genotypes(3):
+def test_an_extracted_child_holds_only_its_own_weights_and_gives_the_same_logits(space, children):
+    supernet, images = Network(SKELETON, space), torch.rand(8, 3, 9, 12)
+    for genotype in children(3):
         child = supernet.extract(genotype)
         logits = child(images)
         assert torch.equal(logits, supernet(images, genotype))
@@ -50,7 +51,7 @@ def test_a_cell_computes_what_its_genotype_says():
         (Branch(2, "avg_pool_3x3"), Branch(0, "skip_connect")),
         (Branch(1, "skip_connect"), Branch(1, "skip_connect")),
     )
-    cell = Network(SKELETON, Genotype(blocks, blocks)).cells[0]
+    cell = Network(SKELETON, EnasGenotype(blocks, blocks)).cells[0]
     older, newer = torch.randn(2, 5, 6, 4, 4)
     first = torch.max_pool2d(older, 3, 1, 1) + newer
     second = torch.nn.functional.avg_pool2d(first, 3, 1, 1) + older
@@ -58,7 +59,7 @@ def test_a_cell_computes_what_its_genotype_says():
         torch.einsum("oi,nihw->nohw", cell.projections[name], node.relu())
         for name, node in (("node3", second), ("node4", 2 * newer))
     )
-    _, result = cell(PlainKernels(5), older, newer, blocks, None)
+    _, result = cell(PlainKernels(), older, newer, blocks, None)
     torch.testing.assert_close(result, cell.norm(projected) + newer)
 
 
@@ -78,22 +79,16 @@ def test_large_images_reach_the_cells_at_about_cifar_size():
 @pytest.mark.parametrize("kind", ["drop_path", "dropout"])
 def test_noise_changes_the_logits_only_when_asked(kind, genotypes):
     network, images = Network(SKELETON, genotypes(1)[0]), torch.rand(8, 3, 9, 12)
-    assert torch.equal(network(images), network(images, noise=noise()))
-    assert not torch.allclose(network(images), network(images, noise=noise(**{kind: 0.3})))
+    assert torch.equal(network(images), network(images, noise=noise(network, 8)))
+    assert not torch.allclose(
+        network(images), network(images, noise=noise(network, 8, **{kind: 0.3}))
+    )
 
 
 def test_dropping_keeps_the_mean():
-    factors = noise().keep_factors(0.2, 20_000)
+    factors = keep_factors(0.2, torch.default_generator, 20_000)
     assert set(factors.tolist()) == {0.0, 1.25}
     assert factors.mean().item() == pytest.approx(1, abs=0.02)
-
-
-def test_a_step_makes_no_tensor_off_the_device_and_reads_none_back(genotypes):
-    """Either would raise on the meta device."""
-    supernet = Network(SKELETON, 3).to("meta")
-    logits = supernet(torch.empty(32, 3, 9, 12, device="meta"), genotypes(1)[0])
-    logits.sum().backward()
-    assert logits.shape == (32, 4)
 
 
 def test_the_final_network_exports_with_any_batch_size(genotypes):

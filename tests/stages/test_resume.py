@@ -11,7 +11,7 @@ from filelock import FileLock
 from evo_nas import cli, storage
 from evo_nas.errors import InputError
 from evo_nas.spaces.architecture import Architecture
-from evo_nas.spaces.network import Skeleton
+from evo_nas.spaces.skeleton import Skeleton
 from evo_nas.training.module import TrainingModule
 
 

@@ -9,7 +9,7 @@ import torch
 
 from evo_nas.config.schema import RetrainConfig, TrainerConfig
 from evo_nas.spaces.architecture import Architecture
-from evo_nas.spaces.network import Skeleton
+from evo_nas.spaces.skeleton import Skeleton
 from evo_nas.stages.retrain import retrain
 from evo_nas.training.classifier import Classifier
 
@@ -63,7 +63,7 @@ def test_the_papers_preset_widens_the_network_and_trains_on_every_image(run, npz
         "recipe.batch_size=256",
     )
     assert Architecture.load(Path("run/architecture.json")).skeleton.channels == 48
-    assert json.loads(Path("run/plan.json").read_text())["batch_size"] == 180
+    assert json.loads(Path("run/plan.json").read_text())["steps_per_epoch"] == [1]
     assert "validation_accuracy" not in metrics("run")
 
 

@@ -7,8 +7,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from evo_nas import cli
-from evo_nas.search.module import SupernetModule
-from evo_nas.spaces.genotype import OPS
+from evo_nas.evolution.population import Population
+from evo_nas.spaces.enas.genotype import OPS
 
 
 def history(folder):
@@ -22,7 +22,7 @@ def test_it_writes_its_files_and_shows_its_progress(run, npz, capsys):
     written = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
     assert written == {
         *("architecture.json", "history.csv", "metrics.json", "plan.json", "config.yaml"),
-        *("checkpoints", "tensorboard"),
+        *("checkpoints", "tensorboard", "scores.csv", "pareto"),
     }
     progress = capsys.readouterr().err
     assert f"left, best fitness {float(history(folder)[-1]['fitness/max']):.3f}" in progress
@@ -66,6 +66,10 @@ def test_the_next_command_that_it_prints_runs_on_the_same_split(run, npz, capsys
         "ga.mutation_probability=0.5",
         "ga.fitness=accuracy",
         "ga.scoring_batch_size=4",
+        "ga.size_weight=0",
+        "ga.exploration=0",
+        "supernet.scale=0.5",
+        "supernet.near_identity=false",
     ],
 )
 def test_each_setting_reaches_the_search(change, run, npz):
@@ -74,16 +78,16 @@ def test_each_setting_reaches_the_search(change, run, npz):
     assert history("a") != history("b")
 
 
-def test_children_are_uniform_during_the_warmup_and_bred_after_it(run, npz, monkeypatch):
-    uniform, draw = [], SupernetModule.random_genome
+def test_children_are_random_during_the_warmup_and_bred_after_it(run, npz, monkeypatch):
+    bred, sample = [], Population.sample
 
-    def recording(module, generator):
-        uniform.append(module.global_step)
-        return draw(module, generator)
+    def recording(population, generator):
+        bred.append(len(history("run")))
+        return sample(population, generator)
 
-    monkeypatch.setattr(SupernetModule, "random_genome", recording)
-    run("search", *npz(), "out=run", "trainer.max_epochs=4", "ga.warmup=0.5")
-    assert uniform == list(range(6))
+    monkeypatch.setattr(Population, "sample", recording)
+    run("search", *npz(), "out=run", "trainer.max_epochs=4", "ga.warmup=0.5", "ga.exploration=0")
+    assert bred == [2, 2, 2, 3, 3, 3]
     assert [bool(row["fitness/max"]) for row in history("run")] == [False, False, True, True]
 
 

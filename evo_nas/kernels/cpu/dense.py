@@ -19,10 +19,17 @@ from evo_nas.kernels.cpu.simd import (
     scratch,
     share,
     store,
-    sum_lanes,
     zero_pixel,
 )
-from evo_nas.kernels.cpu.tiles import add_outer_products, four_rows, padded, spaced, sum_totals
+from evo_nas.kernels.cpu.tiles import (
+    add_moments,
+    add_outer_products,
+    four_rows,
+    padded,
+    spaced,
+    sum_totals,
+    write_row,
+)
 
 # Output pixels whose gradients are multiplied together: enough to repay loading the totals.
 _BAND = 32
@@ -63,37 +70,19 @@ def _copy_block(
 def dense(maps: Array, weight: Array, floor: float, stride: int, out: Array, sums: Array) -> None:
     """`weight` is (out, in * 9), and `sums` is as in `pointwise`."""
     for worker in prange(len(sums)):
-        _, channels, height, width, _ = out.shape
+        channels, height = out.shape[1:3]
         part, plane, offsets = _layout(maps, out, stride)
         weights, bordered = padded(weight), scratch(maps.shape[1] * plane, 0.0)
         rows, moments = scratch(4 * part, 0.0), scratch(2 * channels, 0.0)
-        copied = -1
-        for item in share(worker, len(sums), len(maps) * height):
+        items = share(worker, len(sums), len(maps) * height)
+        for item in items:
             block, y = divmod(item, height)
-            if block != copied:
+            if y == 0 or item == items.start:
                 _copy_block(maps, block, floor, bordered, stride, part, plane)
-                copied = block
-            for first in range(0, channels, 4):
-                for x in range(0, width, GROUP):
-                    start = _spot(y * stride, 0, stride, part) + x
-                    a, b, c, d = four_rows(weights, first, bordered, offsets, start)
-                    store(rows, x, a)
-                    store(rows, part + x, b)
-                    store(rows, 2 * part + x, c)
-                    store(rows, 3 * part + x, d)
-                for channel in range(first, min(first + 4, channels)):
-                    start = ((block * channels + channel) * height + y) * width
-                    total, squares = load(moments, 2 * channel), load(moments, 2 * channel + 1)
-                    for x in range(width):
-                        value = load(rows, (channel - first) * part + x)
-                        store(out, start + x, value)
-                        total, squares = total + value, squares + value * value
-                    store(moments, 2 * channel, total)
-                    store(moments, 2 * channel + 1, squares)
-            if y == height - 1 or item + 1 == share(worker, len(sums), len(maps) * height).stop:
-                for at in range(2 * channels):
-                    sums[worker, at // 2, at % 2] += sum_lanes(load(moments, at))
-                    store(moments, at, zero_pixel())
+            start = _spot(y * stride, 0, stride, part)
+            write_row(weights, bordered, offsets, start, out, block, y, rows, moments)
+            if y == height - 1 or item + 1 == items.stop:
+                add_moments(moments, sums[worker])
 
 
 @helper

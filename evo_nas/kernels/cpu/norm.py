@@ -35,25 +35,26 @@ def track_moments(moments: Array, count: int, momentum: float, mean: Array, var:
         var[channel] += momentum * (moments[1, channel] * count / (count - 1) - var[channel])
 
 
+@serial_kernel
+def as_affine(moments: Array, eps: float, weight: Array, bias: Array) -> Array:
+    """BatchNorm as (2, channels): a slope and an offset."""
+    affine = np.empty_like(moments)
+    for channel in range(len(weight)):
+        affine[0, channel] = slope = weight[channel] / np.sqrt(moments[1, channel] + eps)
+        affine[1, channel] = bias[channel] - moments[0, channel] * slope
+    return affine
+
+
 @kernel
 def normalise(
-    maps: Array,
-    moments: Array,
-    eps: float,
-    weight: Array,
-    bias: Array,
-    keep: Array,
-    addend: Array,
-    out: Array,
-    workers: int,
+    maps: Array, affine: Array, keep: Array, addend: Array, out: Array, workers: int
 ) -> None:
     """out = addend + keep * BatchNorm(maps). `out` may be `maps`; an empty `addend` means zero."""
     for worker in prange(workers):
         blocks, channels, height, width, _ = maps.shape
         for plane in share(worker, workers, blocks * channels):
             channel, factor = plane % channels, load(keep, plane // channels)
-            scale = weight[channel] / np.sqrt(moments[1, channel] + eps)
-            slope, offset = factor * scale, factor * (bias[channel] - moments[0, channel] * scale)
+            slope, offset = factor * affine[0, channel], factor * affine[1, channel]
             for at in range(plane * height * width, (plane + 1) * height * width):
                 value = load(maps, at) * slope + offset
                 store(out, at, value + load(addend, at) if addend.size else value)

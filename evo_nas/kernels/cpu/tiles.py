@@ -6,16 +6,19 @@ An operand's rows lie in one buffer at `offsets`. They may overlap, as a window'
 import numpy as np
 
 from evo_nas.kernels.cpu.simd import (
+    GROUP,
     Array,
     helper,
     inlined,
     join,
     load,
     load_group,
+    prefetch,
     round_up,
     store,
     sum_lanes,
     zero_group,
+    zero_pixel,
 )
 
 
@@ -88,3 +91,50 @@ def sum_totals(totals: Array, grad_weight: Array) -> None:
     for row in range(grad_weight.shape[0]):
         for column in range(grad_weight.shape[1]):
             grad_weight[row, column] = sum_lanes(load(totals, row * columns + column))
+
+
+@inlined
+def write_row(
+    weight: Array,
+    buffer: Array,
+    offsets: Array,
+    start: int,
+    out: Array,
+    block: int,
+    y: int,
+    rows: Array,
+    moments: Array,
+) -> None:
+    """Row `y` of every channel of `out`, from the pixels at `start`. `rows` is room for four.
+
+    `moments` gathers each channel's sum, and its sum of squares.
+    """
+    _, channels, height, width, _ = out.shape
+    wide = round_up(width)
+    for first in range(0, channels, 4):
+        target = ((block * channels + first) * height + y) * width
+        for x in range(0, width, GROUP):
+            for ahead in range(4 * GROUP):
+                prefetch(out, target + ahead // GROUP * height * width + width + x + ahead % GROUP)
+            a, b, c, d = four_rows(weight, first, buffer, offsets, start + x)
+            store(rows, x, a)
+            store(rows, wide + x, b)
+            store(rows, 2 * wide + x, c)
+            store(rows, 3 * wide + x, d)
+        for row in range(min(4, channels - first)):
+            at = 2 * (first + row)
+            total, squares = load(moments, at), load(moments, at + 1)
+            for x in range(width):
+                value = load(rows, row * wide + x)
+                store(out, target + row * height * width + x, value)
+                total, squares = total + value, squares + value * value
+            store(moments, at, total)
+            store(moments, at + 1, squares)
+
+
+@helper
+def add_moments(moments: Array, sums: Array) -> None:
+    """Move them into (channels, 2) doubles, before float32 grows coarse."""
+    for at in range(2 * len(sums)):
+        sums[at // 2, at % 2] += sum_lanes(load(moments, at))
+        store(moments, at, zero_pixel())

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from evo_nas.kernels import Kernels
+from evo_nas.kernels.plain import Half
 from evo_nas.spaces.enas.genotype import (
     CELL_INPUTS,
     FILTER_SIZES,
@@ -16,8 +17,7 @@ from evo_nas.spaces.enas.genotype import (
     loose_ends,
     reads_older,
 )
-from evo_nas.spaces.noise import Noise
-from evo_nas.spaces.skeleton import QUIET_SCALE, NormFactory, Skeleton, lean_to_identity, new_weight
+from evo_nas.spaces.skeleton import NormFactory, Skeleton, lean_to_identity, new_weight, quieten
 
 
 def _key(position: int, branch: Branch) -> str:
@@ -41,17 +41,14 @@ class SeparableConv(nn.Module):
             lean_to_identity(weight.flatten(2))
         for weight in (self.pointwise1, self.pointwise2):
             lean_to_identity(weight[..., None])
-        self.norm2.weight.fill_(QUIET_SCALE)
+        quieten(self.norm2)
 
     def forward(
         self, kernels: Kernels, maps: Tensor, keep: Tensor | None, addend: Tensor | None
     ) -> Tensor:
-        maps = kernels.relu_depthwise(maps, self.depthwise1)
-        maps = kernels.pointwise_norm([maps], [self.pointwise1], self.norm1)
-        maps = kernels.relu_depthwise(maps, self.depthwise2)
-        return kernels.pointwise_norm(
-            [maps], [self.pointwise2], self.norm2, keep=keep, addend=addend
-        )
+        first = Half(self.depthwise1, self.pointwise1, self.norm1)
+        second = Half(self.depthwise2, self.pointwise2, self.norm2)
+        return kernels.separable(maps, first, second, keep, addend)
 
 
 class Reduction(nn.Module):
@@ -148,6 +145,7 @@ class EnasCells(nn.ModuleList):
     def __init__(self, skeleton: Skeleton, held: EnasGenotype | Enas, norm: NormFactory) -> None:
         super().__init__()
         normal, reduction = (held.blocks, held.blocks) if isinstance(held, Enas) else held
+        self.branches = 2 * max(n if isinstance(n, int) else len(n) for n in (normal, reduction))
         for stage, (channels, _) in enumerate(skeleton.stages()):
             if stage:
                 self.append(EnasCell(channels, reduction, norm, reduces=True))
@@ -155,11 +153,12 @@ class EnasCells(nn.ModuleList):
                 self.append(EnasCell(channels, normal, norm, reduces=False))
 
     def forward(
-        self, kernels: Kernels, maps: Tensor, genotype: EnasGenotype, noise: Noise | None
+        self, kernels: Kernels, maps: Tensor, genotype: EnasGenotype, keeps: Tensor | None
     ) -> Tensor:
         older = newer = maps
-        for cell in self:
+        for index, cell in enumerate(self):
             chosen = genotype.reduction if cell.reduce_newer else genotype.normal
-            keeps = noise.branch_keeps(2 * len(chosen), kernels.images) if noise else None
-            older, newer = cell(kernels, older, newer, chosen, keeps)
+            older, newer = cell(
+                kernels, older, newer, chosen, None if keeps is None else keeps[index]
+            )
         return newer

@@ -10,8 +10,7 @@ from evo_nas.spaces.nasbench201.genotype import (
     NasBench201,
     NasBench201Genotype,
 )
-from evo_nas.spaces.noise import Noise
-from evo_nas.spaces.skeleton import QUIET_SCALE, NormFactory, Skeleton, lean_to_identity, new_weight
+from evo_nas.spaces.skeleton import NormFactory, Skeleton, lean_to_identity, new_weight, quieten
 
 
 class Convolution(nn.Module):
@@ -27,7 +26,7 @@ class Convolution(nn.Module):
 
     def start_near_identity(self) -> None:
         lean_to_identity(self.weight.unflatten(1, (-1, self.size**2)))
-        self.norm.weight.fill_(QUIET_SCALE)
+        quieten(self.norm)
 
     def forward(
         self,
@@ -88,27 +87,28 @@ class NasBench201Cell(nn.Module):
         return nodes[NODES - 1]
 
 
-class NasBench201Cells(nn.Module):
+class NasBench201Cells(nn.ModuleList):
+    branches = len(EDGES)
+
     def __init__(
         self, skeleton: Skeleton, held: NasBench201Genotype | NasBench201, norm: NormFactory
     ) -> None:
         super().__init__()
-        self.layers = nn.ModuleList()
         for stage, (channels, _) in enumerate(skeleton.stages()):
             if stage:
-                self.layers.append(ResidualReduction(channels, norm))
-            self.layers.extend(
-                NasBench201Cell(channels, held, norm) for _ in range(skeleton.cells_per_stage)
-            )
-        self.norm = norm(channels)
+                self.append(ResidualReduction(channels, norm))
+            for _ in range(skeleton.cells_per_stage):
+                self.append(NasBench201Cell(channels, held, norm))
+        self.append(norm(channels))
 
     def forward(
-        self, kernels: Kernels, maps: Tensor, genotype: NasBench201Genotype, noise: Noise | None
+        self, kernels: Kernels, maps: Tensor, genotype: NasBench201Genotype, keeps: Tensor | None
     ) -> Tensor:
-        for layer in self.layers:
-            if isinstance(layer, ResidualReduction):
-                maps = layer(kernels, maps)
+        for index, layer in enumerate(self):
+            if isinstance(layer, NasBench201Cell):
+                maps = layer(kernels, maps, genotype, None if keeps is None else keeps[index])
+            elif isinstance(layer, nn.BatchNorm2d):
+                maps = kernels.normalise(maps, layer)
             else:
-                keeps = noise.branch_keeps(len(EDGES), kernels.images) if noise else None
-                maps = layer(kernels, maps, genotype, keeps)
-        return kernels.normalise(maps, self.norm)
+                maps = layer(kernels, maps)
+        return maps
