@@ -33,7 +33,6 @@ class Plan:
     closing_seconds: float = 0.0
     budget_seconds: float | None = None
     seconds_spent: float = 0.0
-    laps_run: int = 0
     finished: bool = False
 
     def __post_init__(self) -> None:
@@ -62,7 +61,8 @@ class Plan:
         return filled
 
     def to_json(self) -> dict[str, Any]:
-        return {"epochs": self.epochs, **asdict(self)}
+        pauses = [round(pause, 3) for pause in self.pause_seconds]
+        return {"epochs": self.epochs, **asdict(self), "pause_seconds": pauses}
 
 
 def read_plan(path: Path, command: str) -> Plan | None:

@@ -8,7 +8,7 @@ from evo_nas.spaces.architecture import Architecture
 from evo_nas.stages.fitting import regularisers, speed_of, steps_per_pass
 from evo_nas.stages.plan import Plan
 from evo_nas.stages.session import Session
-from evo_nas.training.pacing import steps_that_fit
+from evo_nas.training.pacing import most_epochs, steps_that_fit
 
 # With no budget: (passes, most images in all).
 _ON_A_CPU, _ON_A_GPU = (30, 1_500_000), (100, 10_000_000)
@@ -43,7 +43,9 @@ def plan_retraining(config: RetrainConfig, session: Session, architecture: Archi
         seconds = budget - session.elapsed - closing
         wanted = max(_EPOCHS_FOR_PACING, min(seconds / step / a_pass, _MOST_EPOCHS))
         affordable = max(_FEWEST_EPOCHS, _SHARE_FOR_PAUSES * seconds / pause)
-        epochs = round(max(min(wanted, affordable), seconds / _SECONDS_AT_RISK))
+        epochs = round(
+            max(min(wanted, affordable, most_epochs(seconds, step)), seconds / _SECONDS_AT_RISK)
+        )
         epochs = max(1, min(epochs, options.max_epochs or epochs, int(seconds / (2 * pause))))
         steps = steps_that_fit(seconds, [pause] * epochs, step)
     return Plan(

@@ -55,18 +55,22 @@ def _run_race(
     runners = [
         Runner(each, module.make_optimizer(each), run.session.precision) for each in children
     ]
-    started, first_step = time.perf_counter(), sum(plan.steps_per_epoch)
+    first_step = sum(plan.steps_per_epoch)
+    # Laps are of equal work, so each tells what a step of the next will cost, with its scoring.
+    step_seconds = module.epoch_seconds / plan.steps_per_epoch[-1] or plan.step_seconds
+    lap_started = time.perf_counter()
 
     def steps_in_lap(lap: int) -> int:
-        if plan.budget_seconds and lap >= plan.laps_run:
-            # Laps are of equal work, so those so far tell what a step costs, with its scoring.
-            done = sum(
-                size * steps for size, steps in zip(sizes[:lap], plan.lap_steps, strict=False)
+        nonlocal step_seconds, lap_started
+        if lap:
+            steps = sizes[lap - 1] * plan.lap_steps[lap - 1]
+            step_seconds, lap_started = (
+                (time.perf_counter() - lap_started) / steps,
+                time.perf_counter(),
             )
-            step = (time.perf_counter() - started) / done if lap else 1.2 * plan.step_seconds
+        if plan.budget_seconds and not plan.finished:
             left = plan.budget_seconds - run.seconds_spent - _SECONDS_FOR_THE_FILES
-            plan.lap_steps[lap] = max(1, round(left / len(sizes[lap:]) / sizes[lap] / step))
-            plan.laps_run = lap + 1
+            plan.lap_steps[lap] = max(1, round(left / len(sizes[lap:]) / sizes[lap] / step_seconds))
         return plan.lap_steps[lap]
 
     with progress_bar("final round", sum(sizes), 0, progress) as bar:

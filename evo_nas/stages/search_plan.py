@@ -20,7 +20,7 @@ from evo_nas.stages.fitting import speed_of, steps_per_pass
 from evo_nas.stages.plan import Plan
 from evo_nas.stages.session import Session
 from evo_nas.training.calibration import Speed
-from evo_nas.training.pacing import steps_that_fit
+from evo_nas.training.pacing import most_epochs, steps_that_fit
 
 FINAL_IMAGES_FACTOR = 2
 SMALL_CELLS = 6
@@ -29,14 +29,17 @@ SMALL_CELLS = 6
 _WIDTH_BY_DATA = ((5_000, 16), (20_000, 24), (math.inf, 32))
 _WIDTHS = (8, 16, 24, 32, 48, 64, 96, 128)
 _RETRAINING_PASSES, _RETRAINING_STEPS = 12, 500
-# Supernets as (side of the first cell's maps, channels), from the cheapest up.
-_PROXIES = ((8, 8), (12, 8), (16, 8), (16, 16), (24, 16), (32, 16), (48, 24))
+# Supernets as (side of the first cell's maps, channels), from the cheapest up, with the images that
+# the budget must let each one see. Past a modest size, more steps help more than a larger network.
+_PROXIES = {(8, 8): 0, (12, 8): 50_000, (16, 8): 100_000} | dict.fromkeys(
+    [(16, 16), (24, 16), (32, 16), (48, 24)], 1_000_000
+)
 _CPU_PROXY, _GPU_PROXY = (16, 16), (32, 16)
-# A larger supernet is taken only if it still gets this much training.
-_ENOUGH_IMAGES, _ENOUGH_PASSES = 500_000, 100
+_ENOUGH_PASSES = 100
 _EPOCHS, _FEWEST_STEPS = 30, 30
 _GENERATIONS, _FEWEST_SCORING_IMAGES = 14, 128
 _SHARE_FOR_SCORING, _SHARE_FOR_THE_RACE, _SHARE_FOR_CALIBRATION = 0.15, 0.25, 0.04
+_SHARE_FOR_TRAINING = 1 - _SHARE_FOR_SCORING - _SHARE_FOR_THE_RACE
 _FEWEST_LAP_STEPS = 10
 _SECONDS_A_CHECKPOINT, _SECONDS_AT_RISK = 0.3, 600
 
@@ -103,16 +106,16 @@ def _choose_proxy(
     if seconds is None:
         chosen = size(_CPU_PROXY if session.device.type == "cpu" else _GPU_PROXY)
         return chosen, Speed(0, 0) if config.trainer.max_epochs else speed(chosen)
-    images = min(_ENOUGH_IMAGES, _ENOUGH_PASSES * len(session.splits.train))
-    steps = images / (config.recipe.batch_size * session.team.size)
-    chosen, *larger = dict.fromkeys(map(size, _PROXIES))
-    fastest = measured = speed(chosen)
-    # Small networks all cost about the same, since Python and not arithmetic sets their pace.
-    slowest = max(
-        1.5 * fastest[0], (1 - _SHARE_FOR_SCORING - _SHARE_FOR_THE_RACE) * seconds / steps
-    )
     stop = session.elapsed + _SHARE_FOR_CALIBRATION * seconds
-    for option in larger:
+    chosen = size(next(iter(_PROXIES)))
+    fastest = measured = speed(chosen)
+    for proxy, images in _PROXIES.items():
+        if (option := size(proxy)) == chosen:
+            continue
+        images = min(images, _ENOUGH_PASSES * len(session.splits.train))
+        steps = images / (config.recipe.batch_size * session.team.size)
+        # Small networks all cost about the same, since Python and not arithmetic sets their pace.
+        slowest = max(1.25 * fastest.step_seconds, _SHARE_FOR_TRAINING * seconds / steps)
         if session.elapsed > stop or (trial := speed(option)).step_seconds > slowest:
             break
         chosen, measured = option, trial
@@ -147,6 +150,7 @@ def plan_search(config: SearchConfig, session: Session, retraining_seconds: floa
             images = min(images, max(_FEWEST_SCORING_IMAGES, int(affordable / scorings / image)))
         generation = (in_a_generation * images + validation) * image + _SECONDS_A_CHECKPOINT
         epochs = round(min(affordable / generation, 3 * _GENERATIONS) / (1 - ga.warmup))
+        epochs = min(epochs, most_epochs(_SHARE_FOR_TRAINING * seconds, step))
         epochs = max(epochs, math.ceil(seconds / _SECONDS_AT_RISK), 1 + (seconds > 4 * generation))
         epochs = min(epochs, options.max_epochs or epochs)
         race_steps = _SHARE_FOR_THE_RACE * seconds / step

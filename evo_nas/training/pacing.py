@@ -9,7 +9,12 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from evo_nas.training.module import TrainingModule
 
-_EPOCHS_REMEMBERED = 3
+_EPOCHS_REMEMBERED, _FEWEST_STEPS = 3, 12
+
+
+def most_epochs(seconds: float, step_seconds: float) -> int:
+    """An epoch of very few steps could not be shortened if the machine slowed down."""
+    return max(3, int(seconds / step_seconds / _FEWEST_STEPS))
 
 
 def steps_that_fit(seconds: float, pauses: Sequence[float], step_seconds: float) -> int:

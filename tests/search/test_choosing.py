@@ -19,7 +19,9 @@ def test_size_and_loss_have_equal_say_at_any_level_of_loss(scale):
     scores = (-scale * (params.double() / 1000) ** 0.1).exp()
     exponent = size_exponent(scores, params, 1.0)
     assert exponent == pytest.approx(0.1)
-    assert with_size(scores, params, 32_000, exponent).tolist() == pytest.approx([scores[-1]] * 6)
+    assert with_size(scores, params, 32_000, exponent).tolist() == pytest.approx(
+        [scores[-1].item()] * 6
+    )
     assert size_exponent(scores, params, 0.0) == size_exponent(scores, params * 0 + 5, 1.0) == 0
 
 

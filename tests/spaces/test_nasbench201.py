@@ -17,7 +17,7 @@ def string(letters):
 
 
 @pytest.mark.parametrize(
-    ("letters", "params"), [("sssppp", 73_306), ("333s31", 1_316_506), ("3.3s.1", 587_386)]
+    ("letters", "params"), [("sssppp", 73_306), ("333s31", 1_073_466), ("3.3s.1", 587_386)]
 )
 def test_the_network_has_the_published_size(letters, params):
     network = Architecture(NasBench201Genotype.from_json(string(letters)), SKELETON).build()

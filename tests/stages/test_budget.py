@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from evo_nas import cli
+from evo_nas.spaces import runtime
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.network import Network
 from evo_nas.spaces.skeleton import Skeleton
@@ -32,6 +33,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(Network, "classify", timed)
     monkeypatch.setattr(time, "perf_counter", lambda: Clock.now)
+    monkeypatch.setattr(runtime, "latency_ms", lambda model: 1.0)
     return Clock
 
 

@@ -1,15 +1,18 @@
+import gc
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from filelock import FileLock
 
 from evo_nas import cli, storage
 from evo_nas.errors import InputError
+from evo_nas.search import dashboard
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.skeleton import Skeleton
 from evo_nas.training.module import TrainingModule
@@ -139,3 +142,43 @@ def test_sigterm_exits_non_zero_and_says_how_to_continue():
     assert job.returncode == 128 + signal.SIGTERM
     assert "To continue: evo-nas search resume=true out=run" in errors
     assert checkpoint("run")["global_step"] % 2 == 0
+
+
+def test_one_changed_byte_in_a_model_is_noticed():
+    storage.save_tensors(Path("model.pt"), "classifier", {"weights": torch.ones(1000)})
+    content = bytearray(Path("model.pt").read_bytes())
+    content[content.index(torch.ones(100).numpy().tobytes())] ^= 1
+    Path("model.pt").write_bytes(content)
+    with pytest.raises(InputError, match="damaged"):
+        storage.load_tensors(Path("model.pt"), "classifier")
+
+
+def test_running_out_of_memory_ends_with_advice_and_spares_the_checkpoint(
+    start, monkeypatch, capsys
+):
+    def exhaust(module, *_):
+        if module.global_step == 4:
+            torch.empty(2**60, dtype=torch.uint8)
+
+    monkeypatch.setattr(TrainingModule, "on_train_batch_start", exhaust)
+    with pytest.raises(SystemExit, match="1"):
+        start("search", "out=run")
+    assert "out of memory; start again with a smaller batch" in capsys.readouterr().err
+    assert checkpoint("run")["global_step"] == 3
+
+
+def test_memory_stays_flat_over_200_generations(start, monkeypatch):
+    counts, end = {}, TrainingModule.on_train_epoch_end
+
+    def counting(module):
+        end(module)
+        if module.current_epoch in (39, 199):
+            gc.collect()
+            counts[module.current_epoch] = len(gc.get_objects()), psutil.Process().memory_info().rss
+
+    monkeypatch.setattr(TrainingModule, "on_train_epoch_end", counting)
+    monkeypatch.setattr(dashboard, "_SECONDS_BETWEEN_DRAWINGS", 9999)
+    short = "space.blocks=1 trainer.limit_train_batches=1 ga.warmup=0 ga.mutation_probability=0.3"
+    start("search", "trainer.max_epochs=201", *short.split())
+    assert counts[199][0] - counts[39][0] < 3000
+    assert counts[199][1] - counts[39][1] < 30 * 2**20

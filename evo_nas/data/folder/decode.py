@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
@@ -108,7 +109,8 @@ def _decode(paths: list[str], size: Size) -> list[np.ndarray | str]:
     results: list[np.ndarray | str] = []
     for path in paths:
         try:
-            with Image.open(path, formats=_FORMATS) as image:
+            # Given a name, Pillow maps the file, and scrambles a TIFF that is stored turned.
+            with Path(path).open("rb") as file, Image.open(file, formats=_FORMATS) as image:
                 results.append(_picture(image, size))
         except UnidentifiedImageError:
             foreign = path.lower().endswith(_NEEDS_CONVERSION)

@@ -1,0 +1,101 @@
+"""A retraining step, beside the same network in eager PyTorch with channels_last.
+
+Both sides go through `evo-nas retrain`, so they differ in the network's kernels alone.
+"""
+
+import argparse
+import statistics
+import tempfile
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch.nn.functional as F
+
+from evo_nas import api
+from evo_nas.kernels import plain
+from evo_nas.seeding import generator_for
+from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.candidates import Candidates
+from evo_nas.spaces.enas.genotype import Enas
+from evo_nas.spaces.nasbench201.genotype import NasBench201
+from evo_nas.spaces.network import Network
+from evo_nas.spaces.skeleton import Skeleton, stem_stride_for
+from evo_nas.training.module import TrainingModule
+
+# (space, channels, cells a stage, side, batch size)
+CASES = [
+    (Enas(), 32, 1, 32, 64),
+    (Enas(), 16, 1, 64, 64),
+    (Enas(), 20, 1, 28, 50),
+    (Enas(), 48, 2, 32, 64),
+    (Enas(), 24, 1, 160, 32),
+    (NasBench201(), 16, 5, 32, 64),
+]
+
+
+def random_network(space: Any, channels: int, cells: int, side: int) -> Architecture:
+    shape = 3, side, side
+    candidates = Candidates(space, Skeleton(channels, cells, stem_stride_for(shape), shape, 10))
+    return candidates.architecture(candidates.draw(generator_for(channels, "bench"), size_bias=1))
+
+
+def images_a_second(
+    architecture: Architecture, batch_size: int, steps: int, **settings: Any
+) -> float:
+    """The median of the epochs after the first."""
+    count, (_, *sides) = max(40, 2 * batch_size), architecture.skeleton.input_shape
+    count = max(count, steps * batch_size)
+    pixels = np.random.default_rng(0).integers(256, size=(count, *sides, 3), dtype="u1")
+    labels = np.arange(count) % 10
+    data = {"x_train": pixels, "y_train": labels, "x_test": pixels[:10], "y_test": labels[:10]}
+    settings = {f"trainer.{key}": value for key, value in settings.items()} | {
+        "train_on_validation": True,
+        "trainer.max_epochs": 4,
+        "trainer.limit_train_batches": steps,
+        "trainer.enable_progress_bar": False,
+        "recipe.batch_size": batch_size,
+    }
+    rates: list[float] = []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        redirect_stdout(StringIO()),
+        mock.patch.object(
+            TrainingModule, "on_train_epoch_end", lambda m: rates.append(m.images_per_second)
+        ),
+    ):
+        architecture.save(path := Path(folder, "network.json"))
+        api.retrain(path, data, out=Path(folder, "run"), settings=settings)
+    return statistics.median(rates[1:])
+
+
+def eager_images_a_second(*arguments: Any, **settings: Any) -> float:
+    """With torch's own padding in pooling, which is faster than the form that is safe on CUDA."""
+    with (
+        mock.patch.object(Network, "fixed_kernels", plain.PlainKernels()),
+        mock.patch.object(plain, "_box_filter", lambda maps: F.avg_pool2d(maps, 3, 1, 1)),
+    ):
+        return images_a_second(*arguments, **settings)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=3, help="an epoch")
+    steps = parser.parse_args().steps
+    print("| Network | Side | Batch | evo_nas, images/s | Eager | Our lead |\n" + "|---" * 6 + "|")
+    for space, channels, cells, side, batch_size in CASES:
+        arguments = random_network(space, channels, cells, side), batch_size, steps
+        ours = images_a_second(*arguments, accelerator="cpu")
+        eager = eager_images_a_second(*arguments, accelerator="cpu")
+        print(
+            f"| {space.name}, {channels} x {cells} | {side} | {batch_size} | {ours:.0f} | "
+            f"{eager:.0f} | {ours / eager:.1f}x |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
