@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := outputs/demo-$(shell date +%Y-%m-%d_%H-%M-%S)
 
-.PHONY: setup demo test lint bench bench-evolve
+.PHONY: setup demo test lint bench bench-evolve bench-gpu
 
 setup: .venv/installed
 
@@ -30,6 +30,7 @@ lint: setup
 
 bench: .peers/nni
 	PYTHONPATH=.peers/nni $(BIN)/python scripts/bench/supernet_speed.py
+	$(BIN)/python scripts/bench/retrain_speed.py
 
 .peers/evolution: | setup
 	$(BIN)/pip install --quiet --no-deps --target $@ deap moocore cffi pycparser pygad cloudpickle \
@@ -37,3 +38,6 @@ bench: .peers/nni
 
 bench-evolve: .peers/evolution
 	PYTHONPATH=.peers/evolution $(BIN)/python scripts/bench/evolve_speed.py
+
+bench-gpu: .peers/nni .peers/evolution
+	PYTHONPATH=.peers/nni:.peers/evolution $(BIN)/python scripts/bench/gpu.py

@@ -51,7 +51,7 @@ ROOT = Path(__file__).parents[1]
         ("search limits.params=0", "above 0"),
         (
             "search limits.params=100",
-            "the smallest value possible for this space, size and data is 131",
+            "the smallest value possible for this space, size and data is 150",
         ),
         ("run limits.params=100 out=a/b", "the smallest value possible"),
         ("search space=nasbench201 limits.macs=1e3", "limits.macs=1000 cannot be met"),
@@ -115,10 +115,16 @@ def test_the_presets_hold_the_published_settings(data, channels, batch, capsys):
     }
     assert (search["trainer"]["max_epochs"], retrain["trainer"]["max_epochs"]) == (320, 600)
     assert search["trainer"]["limit_train_batches"] is None
-    assert search["supernet"] == {"channels": channels, "cells_per_stage": 2}
+    assert search["supernet"] == {
+        "channels": channels,
+        "cells_per_stage": 2,
+        "scale": 1,
+        "near_identity": False,
+    }
     assert search["network"] == retrain["network"] == {"channels": 48, "cells_per_stage": 4}
     published = {"population_size": 20, "generation_size": 20, "mutation_probability": 0.02}
     published |= {"selection": "roulette", "crossover": "block", "fitness": "accuracy", "warmup": 0}
+    published |= {"exploration": 0, "size_weight": 0, "finalists": 0}
     assert published.items() <= search["ga"].items()
     assert (search["data"]["name"], retrain["data"]["name"]) == (data, "npz")
     assert search["data"]["flip"] and retrain["data"]["flip"]
@@ -161,3 +167,17 @@ def test_a_built_wheel_finds_its_configs_from_any_folder(tmp_path):
     )
     assert str(tmp_path / "site" / "evo_nas" / "conf") in output
     assert "max_epochs: 320" in output
+
+
+@pytest.mark.parametrize("data", ["cifar10", "cifar100"])
+def test_run_takes_each_stages_part_of_a_preset(data, capsys):
+    search, retrain, both = (
+        composed(capsys, name, f"experiment=paper_{data}", "--resolve")
+        for name in ("search", "retrain", "run")
+    )
+    assert (both["search"]["recipe"], both["recipe"]) == (search["recipe"], retrain["recipe"])
+    assert (both["ga"], both["supernet"]) == (search["ga"], search["supernet"])
+    assert (both["search"]["max_epochs"], both["trainer"]["max_epochs"]) == (320, 600)
+    fast, again = (composed(capsys, name, f"experiment=h100_{data}") for name in ("run", "compare"))
+    assert fast["data"]["name"] == data and fast["search"]["share"] >= 0.25
+    assert all(fast[key] == again[key] for key in ("recipe", "network", "train_on_validation"))

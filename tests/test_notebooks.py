@@ -6,6 +6,7 @@ import pytest
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 CHECKS = {
+    "quick_start": lambda names: names["accuracy"] > 0.85,
     "search_analysis": lambda names: names["history"]["fitness/max"].iloc[-1] > 0.5,
     "evolve_weights": lambda names: (
         names["macro_f1"](names["layer"], names["test"]) > names["before"]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evo_nas import storage
+from evo_nas.config import saved
 from evo_nas.config.fields import seconds_in
 from evo_nas.config.schema import CompareConfig, LimitsConfig, ResizeConfig, RetrainConfig
 from evo_nas.errors import InputError
@@ -50,11 +51,13 @@ def _contestants(winner: Architecture, config: CompareConfig) -> dict[str, Archi
 
 
 def _winners_budget(
-    config: CompareConfig, session: Session, networks: dict[str, Architecture]
+    config: CompareConfig, session: Session, networks: dict[str, Architecture], folder: Path
 ) -> str | None:
     """The others repeat its plan, so its share of the time is its share of a step's time."""
     if not (budget := seconds_in(config.budget)) or config.plan:
         return None
+    if (folder / saved.CONFIG_FILE).exists():
+        return saved.load(RetrainConfig, str(folder)).budget
     steps = {name: speed_of(each, config.recipe, session)[0] for name, each in networks.items()}
     return as_duration((budget - session.elapsed) * steps["winner"] / sum(steps.values()))
 
@@ -114,7 +117,7 @@ def compare(
             trainer = replace(trainer, max_epochs=max(1, epochs))
 
         rows: list[dict[str, Any]] = []
-        budget, plan = _winners_budget(config, session, networks), config.plan
+        budget, plan = _winners_budget(config, session, networks, path / "winner"), config.plan
         for name, architecture in networks.items():
             stage = inner_config(
                 RetrainConfig,

@@ -13,12 +13,11 @@ from evo_nas.stages.session import Config
 def inner_config(
     schema: type[Config], outer: TrainingConfig, folder: Path, **changes: Any
 ) -> Config:
-    """The settings of `outer` that `schema` has too. A stage that has begun keeps its budget."""
+    """The settings of `outer` that `schema` has too. A stage that has begun is resumed."""
     names = {entry.name for entry in fields(schema)} & set(vars(outer))
     shared: dict[str, Any] = {name: getattr(outer, name) for name in names}
     begun = (folder / saved.CONFIG_FILE).exists()
-    config = replace(schema(**shared | changes), out=str(folder), resume=begun)
-    return replace(config, budget=saved.load(schema, str(folder)).budget) if begun else config
+    return replace(schema(**shared | changes), out=str(folder), resume=begun)
 
 
 def is_finished(command: str, config: TrainingConfig, whatever_the_epochs: bool = False) -> bool:

@@ -36,7 +36,8 @@ class RunResult:
     metrics: dict[str, float]
 
 
-def _search(config: PipelineConfig, session: Session, folder: Path) -> None:
+def _search(config: PipelineConfig, session: Session, folder: Path) -> Session:
+    """Returns the session for retraining, with the time that the search has not counted."""
     own, budget, left = config.search, seconds_in(config.budget), None
     if budget:
         left = (1 - own.share) * (budget - session.elapsed)
@@ -55,16 +56,18 @@ def _search(config: PipelineConfig, session: Session, folder: Path) -> None:
         budget=as_duration(budget) if budget else None,
     )
     # More epochs are for the retraining, which another winner would make void.
-    if not is_finished("search", stage, whatever_the_epochs=True):
-        print("\nSearching")
-        search_in(session.inner_stage(from_now=False), stage, retraining_seconds=left)
+    if is_finished("search", stage, whatever_the_epochs=True):
+        return session.inner_stage(from_now=False)
+    print("\nSearching")
+    search_in(session.inner_stage(from_now=False), stage, retraining_seconds=left)
+    return session.inner_stage()
 
 
 def _retrain(
-    config: PipelineConfig, session: Session, folder: Path, file: Path, spent_before: float
+    config: PipelineConfig, session: Session, folder: Path, searched: Path
 ) -> tuple[Classifier, Evaluation]:
-    budget = seconds_in(config.budget)
-    left = budget and budget - spent_before - session.elapsed - _SECONDS_FOR_THE_REPORT
+    budget, file = seconds_in(config.budget), searched / "architecture.json"
+    left = budget and budget - seconds_spent("search", searched) - _SECONDS_FOR_THE_REPORT
     stage = inner_config(
         RetrainConfig,
         config,
@@ -78,7 +81,7 @@ def _retrain(
         classifier = Classifier.load(folder)
         return classifier, evaluate(classifier, session.splits.test)
     print("\nRetraining")
-    result = retrain_in(session.inner_stage(), stage, Architecture.load(file))
+    result = retrain_in(session, stage, Architecture.load(file))
     return result.classifier, result.evaluation
 
 
@@ -91,13 +94,12 @@ def run(
         stages = {command: path / command for command in ("search", "retrain")}
         spent_before = sum(seconds_spent(*stage) for stage in stages.items())
         record_stages(folder, inputs, stages)
-        _search(config, session, stages["search"])
+        rest = _search(config, session, stages["search"])
         record_stages(folder, inputs, stages)
-        found = stages["search"] / "architecture.json"
-        classifier, evaluation = _retrain(config, session, stages["retrain"], found, spent_before)
+        classifier, evaluation = _retrain(config, rest, stages["retrain"], stages["search"])
         record_stages(folder, inputs, stages)
 
-        Architecture.load(found).save(path / "architecture.json")
+        Architecture.load(stages["search"] / "architecture.json").save(path / "architecture.json")
         classifier.save(path / MODEL_FILE)
         exported = export_classifier(classifier, path)
         searched, retrained = map(storage.read_metrics, stages.values())

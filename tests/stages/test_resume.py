@@ -118,9 +118,12 @@ def test_a_diverging_loss_stops_with_advice_and_spares_the_checkpoint(start, mon
 
 def test_a_failed_write_leaves_the_old_file():
     storage.save_tensors(Path("model.pt"), "classifier", {"value": 1})
-    with pytest.raises(OSError, match="No space"), storage.replacing(Path("model.pt")) as file:
+    with (
+        pytest.raises(OSError, match=r"No space.*model\.pt"),
+        storage.replacing(Path("model.pt")) as file,
+    ):
         file.write(b"half")
-        raise OSError("No space left on device")
+        raise OSError(28, "No space left on device")
     assert storage.load_tensors(Path("model.pt"), "classifier")["value"] == 1
     assert [path.name for path in Path().iterdir()] == ["model.pt"]
     with pytest.raises(InputError, match="kind 'classifier'"):

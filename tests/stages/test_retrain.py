@@ -46,7 +46,8 @@ def test_the_saved_model_gives_the_reported_accuracy_and_size(run, npz, arrays):
 
 @pytest.mark.parametrize("key", ["drop_path", "dropout", "cutout", "shift", "label_smoothing"])
 def test_each_regulariser_is_on_by_default(key, run, npz):
-    common = (*npz(), "architecture=a.json", "trainer.max_epochs=1")
+    common = (*npz(), "architecture=a.json", "trainer.limit_train_batches=null")
+    common += ("recipe.batch_size=81", "network.channels=4", "trainer.max_epochs=15")
     run("retrain", *common, "out=on")
     run("retrain", *common, "out=off", f"recipe.{key}=0")
     assert Path("on/history.csv").read_text() != Path("off/history.csv").read_text()

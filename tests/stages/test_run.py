@@ -87,7 +87,8 @@ def test_resuming_skips_what_is_finished_and_ends_as_a_whole_run(run, npz, monke
 def test_resuming_with_another_class_names_it(run, photos, refusal):
     run("search", *photos(), "out=out")
     Path("photos/red").rename("photos/rose")
-    assert "classes has changed: red, rose" in refusal("search", "resume=true", "out=out")
+    quiet = "trainer.enable_progress_bar=false"
+    assert "classes has changed: red, rose" in refusal("search", "resume=true", "out=out", quiet)
     assert "space.name was enas" in refusal("search", "resume=true", "out=out", "space=nasbench201")
 
 

@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - h100_cifar10
+
+budget: 19m
