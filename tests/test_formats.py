@@ -16,6 +16,7 @@ from evo_nas import cli
 from evo_nas.edl.model import FeatureModel
 from evo_nas.neuroevolution.tasks import EvolvedModel
 from evo_nas.spaces.architecture import Architecture
+from evo_nas.training.checkpoints import AtomicCheckpointIO
 from evo_nas.training.classifier import Classifier
 
 ROWS = pd.DataFrame({"size": [1.0, 7.0], "colour": ["red", "blue"]})
@@ -44,7 +45,12 @@ def test_saved_models_give_the_outputs_they_gave(folder):
 
 
 @each_format
-def test_a_saved_search_resumes(folder):
-    shutil.copytree(folder / "search", "run")
-    cli.main(["search", "resume=true", "out=run", "trainer.max_epochs=2"])
+@pytest.mark.parametrize("name", ["search", "retrain"])
+def test_a_saved_run_resumes_with_its_optimiser(name, folder):
+    shutil.copytree(folder / name, "run")
+    given = [f"architecture={folder / 'architecture.json'}"] if name == "retrain" else []
+    cli.main([name, "resume=true", "out=run", "trainer.max_epochs=2", *given])
     assert pd.read_csv("run/history.csv")["epoch"].tolist() == [1, 2]
+    checkpoint = AtomicCheckpointIO().load_checkpoint("run/checkpoints/last.ckpt")
+    states = checkpoint["optimizer_states"][0]["state"].values()
+    assert max(state["step"] for state in states) == checkpoint["global_step"] == 4

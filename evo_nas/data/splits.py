@@ -38,7 +38,9 @@ def hold_out(
         kept, held = stratified_split(images.labels, fraction, generator)
     else:
         _, firsts, groups = np.unique(checksums, return_index=True, return_inverse=True)
-        held_groups = stratified_split(images.labels[firsts], fraction, generator)[1]
+        # In the order of the files, since the checksums change with the size of the images.
+        order = torch.from_numpy(firsts.argsort())
+        held_groups = order[stratified_split(images.labels[firsts][order], fraction, generator)[1]]
         is_held = torch.isin(torch.from_numpy(groups), held_groups)
         kept, held = (~is_held).nonzero().flatten(), is_held.nonzero().flatten()
     if len(held) < 2:

@@ -64,6 +64,7 @@ class Runner:
 
 def race(
     runners: list[Runner],
+    fitness: Tensor,
     batch_at: Callable[[int], tuple[Tensor, Tensor]],
     steps_in_lap: Callable[[int], int],
     fitness_of: Callable[[int], Tensor],
@@ -71,12 +72,14 @@ def race(
     """Indices from the winner down. All the runners of a lap see the same batches.
 
     `steps_in_lap(lap)` is for each runner, and `fitness_of(index)` scores one as it now stands.
+    One score is noisy, so runners go by the product of all theirs, from `fitness` at the start on.
     """
-    order, done = list(range(len(runners))), 0
+    order, done, points = list(range(len(runners))), 0, fitness.log()
     for lap, size in enumerate(lap_sizes(len(runners))):
         steps = range(done, done := done + steps_in_lap(lap))
         for index in order[:size]:
             runners[index].train(batch_at, steps)
-        fitness = comparable(torch.cat([fitness_of(index) for index in order[:size]]))
-        order[:size] = [order[place] for place in fitness.argsort(descending=True, stable=True)]
+            points[index] += fitness_of(index).log().item()
+        places = comparable(points[order[:size]]).argsort(descending=True, stable=True)
+        order[:size] = [order[place] for place in places]
     return order

@@ -17,6 +17,7 @@ Genes = tuple[int, ...]
 
 _DRAWS_BEFORE_REPAIR = 16
 _REPAIRS_A_GENE = 20
+_REPEATS_BEFORE_GIVING_UP = 10
 _CLIMBS = 4
 
 
@@ -88,9 +89,11 @@ class Candidates:
     def distinct(self, count: int, generator: Generator, size_bias: float = 0.0) -> list[Genes]:
         """`count` different draws, or fewer where the limits leave few."""
         found: dict[Genes, None] = {}
-        for _ in range(8 * count):
-            if len(found) < count:
-                found[self.draw(generator, size_bias)] = None
+        repeats = 0
+        while len(found) < count and repeats < _REPEATS_BEFORE_GIVING_UP:
+            genes = self.draw(generator, size_bias)
+            repeats = repeats + 1 if genes in found else 0
+            found[genes] = None
         return list(found)
 
     def largest(self) -> Genes:

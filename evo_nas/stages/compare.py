@@ -17,9 +17,9 @@ from evo_nas.spaces.rivals import like_sized
 from evo_nas.spaces.sizing import choose_candidates
 from evo_nas.stages.fitting import data_inputs, speed_of
 from evo_nas.stages.inner import inner_config, is_finished
-from evo_nas.stages.plan import as_duration, record_stages
+from evo_nas.stages.plan import as_duration, in_words, record_stages
 from evo_nas.stages.retrain import fitted, load_architecture, retrain_in
-from evo_nas.stages.retrain_plan import default_epochs
+from evo_nas.stages.retrain_plan import default_epochs, plan_retraining
 from evo_nas.stages.run_folder import command_line, data_settings, open_run
 from evo_nas.stages.session import Data, Session, open_session, with_data
 
@@ -115,6 +115,10 @@ def compare(
         if not (trainer.max_epochs or config.budget):
             epochs = round(_SHARE_OF_A_RETRAINING * default_epochs(config, session))
             trainer = replace(trainer, max_epochs=max(1, epochs))
+            if not (config.resume or config.plan):
+                whole = (plan_retraining(config, session, each) for each in networks.values())
+                seconds = sum(plan.expected_seconds(plan.epochs - max(1, epochs)) for plan in whole)
+                print(f"Training {len(networks)} networks is expected to take {in_words(seconds)}.")
 
         rows: list[dict[str, Any]] = []
         budget, plan = _winners_budget(config, session, networks, path / "winner"), config.plan

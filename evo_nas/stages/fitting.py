@@ -117,7 +117,7 @@ class PlannedRun:
         devices = f"{session.team.size} x " * (session.team.size > 1) + session.device.type
         line = f"{f'Resuming after epoch {done} of' if done else 'Plan:'} {plan.epochs} epochs of "
         line += f"{steps} steps on {devices} in {session.precision}"
-        expected = sum(plan.epoch_seconds()[done:]) + plan.closing_seconds
+        expected = plan.expected_seconds(done)
         if plan.step_seconds:
             line += f", expected to take {in_words(expected)}"
         if plan.budget_seconds and self.seconds_spent + expected > 1.1 * plan.budget_seconds:

@@ -46,6 +46,9 @@ class Plan:
         pairs = zip(self.steps_per_epoch, self.pause_seconds, strict=True)
         return [steps * self.step_seconds + pause for steps, pause in pairs]
 
+    def expected_seconds(self, epochs_done: int = 0) -> float:
+        return sum(self.epoch_seconds()[epochs_done:]) + self.closing_seconds
+
     def with_epochs(self, epochs: int) -> "Plan":
         def resized(items: list[Any]) -> list[Any]:
             return (items + items[-1:] * epochs)[:epochs]

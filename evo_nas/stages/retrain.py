@@ -43,7 +43,7 @@ def fitted(
     """For this data, and within these limits."""
     adapted = architecture.adapted_to(session.splits.train.shape, len(session.splits.classes))
     if not (limits := config.limits.given()):
-        return adapted
+        return adapted if adapted == architecture else replace(adapted, limits={})
     return replace(narrowed(adapted, limits, latencies), limits=limits)
 
 
@@ -57,10 +57,10 @@ def retrain_in(session: Session, config: RetrainConfig, given: Architecture) -> 
 
     with open_run("retrain", config, session.inner) as folder:
         plan = obtain_plan("retrain", config, folder, make_plan)
+        config = plan.applied_to(config)
         architecture = fitted(given, config, session, Latencies(plan.latencies))
         if architecture.skeleton.channels != given.skeleton.channels:
             print(f"Narrowed to {architecture.skeleton.channels} channels, to keep the limits.")
-        config = plan.applied_to(config)
         with seeded_weights(config.seed):
             module = ClassifierModule(architecture.build(), **module_options(config))
         structure = replace(architecture, limits={}).to_json()

@@ -14,13 +14,16 @@ from evo_nas.config.schema import (
 )
 from evo_nas.report.page import write_report
 from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.latency import Latencies
 from evo_nas.stages.export import export_classifier
 from evo_nas.stages.fitting import data_inputs
 from evo_nas.stages.inner import inner_config, is_finished, seconds_spent
-from evo_nas.stages.plan import as_duration, record_stages
+from evo_nas.stages.plan import as_duration, in_words, read_plan, record_stages
 from evo_nas.stages.retrain import retrain_in
+from evo_nas.stages.retrain_plan import plan_retraining
 from evo_nas.stages.run_folder import command_line, open_run
 from evo_nas.stages.search import search_in
+from evo_nas.stages.search_plan import final_candidates, typical_network
 from evo_nas.stages.session import Data, Session, open_session, with_data
 from evo_nas.training.classifier import MODEL_FILE, Classifier
 from evo_nas.training.evaluation import Evaluation, evaluate
@@ -58,6 +61,11 @@ def _search(config: PipelineConfig, session: Session, folder: Path) -> Session:
     # More epochs are for the retraining, which another winner would make void.
     if is_finished("search", stage, whatever_the_epochs=True):
         return session.inner_stage(from_now=False)
+    if not (budget or config.plan or config.resume or config.trainer.max_epochs):
+        typical = typical_network(final_candidates(stage, session, Latencies()))
+        retraining = RetrainConfig(trainer=config.trainer, recipe=config.recipe)
+        seconds = plan_retraining(retraining, session, typical).expected_seconds()
+        print(f"After the search, retraining is expected to take about {in_words(seconds)}.")
     print("\nSearching")
     search_in(session.inner_stage(from_now=False), stage, retraining_seconds=left)
     return session.inner_stage()
@@ -89,6 +97,9 @@ def run(
     config: PipelineConfig, data: Data | None = None, *, started: float | None = None
 ) -> RunResult:
     config = with_data(config, data)
+    if config.plan and not config.resume:
+        # A plan that lacks it would otherwise be refused only after the search.
+        read_plan(Path(config.plan).expanduser(), "retrain")
     with open_session(config, data, started) as session, open_run("run", config) as folder:
         path, inputs = folder.path, data_inputs(session)
         stages = {command: path / command for command in ("search", "retrain")}

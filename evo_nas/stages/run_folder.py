@@ -70,7 +70,9 @@ class RunFolder:
         """Write the plan and the settings. A resumed run must have the `inputs` it began with."""
         if self.config.resume and (self.path / PLAN_FILE).exists():
             before = storage.read_json(self.path / PLAN_FILE).get("inputs", {})
-            for name in (name for name in inputs if before.get(name, inputs[name]) != inputs[name]):
+            for name in (name for name in inputs if name in before):
+                if _without_format(before[name]) == _without_format(inputs[name]):
+                    continue
                 change = _difference(before[name], inputs[name])
                 raise InputError(f"cannot resume {self.path}: its {name} has changed{change}")
         settings = replace(self.config, out=str(self.path), resume=False)
@@ -85,6 +87,10 @@ class RunFolder:
     def write_plan(self, plan: Mapping[str, Any], inputs: Mapping[str, Any]) -> None:
         content = {"format": storage.FORMAT, **plan, "inputs": inputs}
         storage.write_json(self.path / PLAN_FILE, content)
+
+
+def _without_format(value: Any) -> Any:
+    return value | {"format": None} if isinstance(value, dict) else value
 
 
 def _difference(before: Any, now: Any) -> str:

@@ -44,6 +44,7 @@ class Standings:
 
 def _run_race(
     finalists: list[Genes],
+    fitness: Tensor,
     module: SupernetModule,
     datamodule: ImageDataModule,
     run: PlannedRun,
@@ -55,6 +56,8 @@ def _run_race(
     runners = [
         Runner(each, module.make_optimizer(each), run.session.precision) for each in children
     ]
+    # A plan may have been made for fewer finalists.
+    plan.lap_steps += (plan.lap_steps[-1:] or [1]) * (len(sizes) - len(plan.lap_steps))
     first_step = sum(plan.steps_per_epoch)
     # Laps are of equal work, so each tells what a step of the next will cost, with its scoring.
     step_seconds = module.epoch_seconds / plan.steps_per_epoch[-1] or plan.step_seconds
@@ -80,7 +83,11 @@ def _run_race(
             return fitness_of(children[index], finalists[index])
 
         order = race(
-            runners, lambda step: datamodule.training_batch(first_step + step), steps_in_lap, scored
+            runners,
+            fitness,
+            lambda step: datamodule.training_batch(first_step + step),
+            steps_in_lap,
+            scored,
         )
     return [finalists[index] for index in order]
 
@@ -121,11 +128,12 @@ def conclude(
     else:
         ranked = [*(genes for genes in search.members if genes in ranked), *ranked]
     # So far latency was estimated. From here on, only what is measured to be fast enough counts.
-    allowed = (genes for genes in ranked if candidates.usage(genes, measured=True) <= 1)
-    finalists = [genes for _, genes in zip(range(config.ga.finalists or 1), allowed, strict=False)]
+    allowed = {genes for genes in cells if candidates.usage(genes, measured=True) <= 1}
+    finalists = [genes for genes in ranked if genes in allowed][: config.ga.finalists or 1]
     if len(finalists) > 1:
         finalists = _run_race(
             finalists,
+            fitness[[cells.index(genes) for genes in finalists]],
             module,
             datamodule,
             run,

@@ -25,9 +25,9 @@ from evo_nas.training.pacing import most_epochs, steps_that_fit
 FINAL_IMAGES_FACTOR = 2
 SMALL_CELLS = 6
 
-# With no limit, the width for up to so many training images.
+# The width for up to so many training images. A limit that leaves room may double it.
 _WIDTH_BY_DATA = ((5_000, 16), (20_000, 24), (math.inf, 32))
-_WIDTHS = (8, 16, 24, 32, 48, 64, 96, 128)
+_WIDTHS = (8, 16, 24, 32, 48, 64)
 _RETRAINING_PASSES, _RETRAINING_STEPS = 12, 500
 # Supernets as (side of the first cell's maps, channels), from the cheapest up, with the images that
 # the budget must let each one see. Past a modest size, more steps help more than a larger network.
@@ -40,11 +40,11 @@ _EPOCHS, _FEWEST_STEPS = 30, 30
 _GENERATIONS, _FEWEST_SCORING_IMAGES = 14, 128
 _SHARE_FOR_SCORING, _SHARE_FOR_THE_RACE, _SHARE_FOR_CALIBRATION = 0.15, 0.25, 0.04
 _SHARE_FOR_TRAINING = 1 - _SHARE_FOR_SCORING - _SHARE_FOR_THE_RACE
-_FEWEST_LAP_STEPS = 10
-_SECONDS_A_CHECKPOINT, _SECONDS_AT_RISK = 0.3, 600
+_FEWEST_LAP_STEPS, _MOST_RACE_STEPS = 10, 10_000
+_SECONDS_A_CHECKPOINT, _SECONDS_A_LATENCY, _SECONDS_AT_RISK = 0.3, 0.15, 600
 
 
-def _typical(candidates: Candidates) -> Architecture:
+def typical_network(candidates: Candidates) -> Architecture:
     cells = sorted(candidates.distinct(9, generator_for(0, "typical")), key=candidates.params)
     return candidates.architecture(cells[len(cells) * 2 // 3])
 
@@ -66,7 +66,8 @@ def final_candidates(
 
     if space.fixed_size or asked.channels:
         return choose_candidates(space, [skeleton(asked.channels or 0)], limits, latencies)
-    most = _WIDTHS[-1] if limits else next(w for n, w in _WIDTH_BY_DATA if len(train) <= n)
+    most = next(width for images, width in _WIDTH_BY_DATA if len(train) <= images)
+    most *= 2 if limits else 1
     if retraining_seconds:
         needed = _RETRAINING_PASSES * steps_per_pass(config, session, len(train))
         step_seconds = retraining_seconds / max(needed, _RETRAINING_STEPS)
@@ -75,7 +76,7 @@ def final_candidates(
         for narrower, width in pairwise(_WIDTHS):
             if narrower >= most:
                 break
-            typical = _typical(Candidates(space, skeleton(min(width, most))))
+            typical = typical_network(Candidates(space, skeleton(min(width, most))))
             if speed_of(typical, config.recipe, session).step_seconds > step_seconds:
                 most = narrower
     return choose_candidates(space, [*map(skeleton, range(1, most + 1))], limits, latencies)
@@ -91,7 +92,7 @@ def _choose_proxy(
     config: SearchConfig, session: Session, candidates: Candidates, seconds: float | None
 ) -> tuple[tuple[int, int, float], Speed]:
     """The supernet keeps the final depth, which decides what a cell must pass on to the next."""
-    final, asked, typical = candidates.skeleton, config.supernet, _typical(candidates)
+    final, asked, typical = candidates.skeleton, config.supernet, typical_network(candidates)
     side = math.sqrt(final.stages()[0][1])
 
     def size(proxy: tuple[int, int]) -> tuple[int, int, float]:
@@ -141,7 +142,7 @@ def plan_search(config: SearchConfig, session: Session, retraining_seconds: floa
     a_pass = steps_per_pass(config, session, len(session.splits.train))
     steps = a_pass if options.max_epochs else max(a_pass, _FEWEST_STEPS)
     steps = min(steps, options.limit_train_batches or steps)
-    race_steps = _SHARE_FOR_THE_RACE * epochs * steps
+    race_steps = min(_SHARE_FOR_THE_RACE * epochs * steps, _MOST_RACE_STEPS)
     if budget is not None:
         seconds = max(0.0, budget - session.elapsed)
         affordable = _SHARE_FOR_SCORING * seconds
@@ -153,7 +154,8 @@ def plan_search(config: SearchConfig, session: Session, retraining_seconds: floa
         epochs = min(epochs, most_epochs(_SHARE_FOR_TRAINING * seconds, step))
         epochs = max(epochs, math.ceil(seconds / _SECONDS_AT_RISK), 1 + (seconds > 4 * generation))
         epochs = min(epochs, options.max_epochs or epochs)
-        race_steps = _SHARE_FOR_THE_RACE * seconds / step
+        # The final round has no checkpoint, so its length is the most that a kill can cost.
+        race_steps = min(_SHARE_FOR_THE_RACE * seconds, _SECONDS_AT_RISK) / step
     if finalists is None:
         finalists = 16
         while finalists > 1 and _lap_steps(finalists, race_steps)[0] < _FEWEST_LAP_STEPS:
@@ -166,6 +168,8 @@ def plan_search(config: SearchConfig, session: Session, retraining_seconds: floa
     pauses[warmup] += ga.baselines * images * image
     final_images = min(images, validation / FINAL_IMAGES_FACTOR)
     closing = at_the_end * final_images * image + race_steps * step * bool(laps)
+    if "latency_ms" in candidates.limits:
+        closing += at_the_end / FINAL_IMAGES_FACTOR * _SECONDS_A_LATENCY
     if budget is not None:
         steps = steps_that_fit(budget - session.elapsed - closing, pauses, step)
     settings = {
@@ -176,6 +180,7 @@ def plan_search(config: SearchConfig, session: Session, retraining_seconds: floa
         "supernet.scale": scale,
         "ga.scoring_images": images,
         "ga.finalists": finalists,
+        **{f"limits.{measure}": limit for measure, limit in candidates.limits.items()},
     }
     return Plan(
         "search",

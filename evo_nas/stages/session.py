@@ -67,6 +67,7 @@ def open_session(
         check_unused(config)
         in_memory = None if isinstance(data, str | os.PathLike) else data
         splits = load_splits(config.data, in_memory, options.enable_progress_bar)
+        named = ", ".join(splits.classes[:3]) + ", ..." * (len(splits.classes) > 3)
         flips = "on" if config.data.flips else "off"
-        print(f"{config.data.name}: {splits.describe()}, flips {flips}", flush=True)
+        print(f"{config.data.name}: {splits.describe()} ({named}), flips {flips}", flush=True)
         yield Session(splits, device, precision, team, started)

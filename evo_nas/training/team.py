@@ -29,6 +29,8 @@ from evo_nas.errors import InputError, TrainingError
 
 # The others wait while rank 0 decodes a folder or tests a model.
 _PATIENCE = timedelta(hours=12)
+_SECONDS_TO_NOTICE = 30
+_LOST_RANK = "another rank has stopped; resume=true continues the run"
 
 
 @dataclass(frozen=True)
@@ -105,10 +107,26 @@ def _first_rank_of_this_node(devices: int, nodes: int) -> int:
     return int(os.environ["NODE_RANK"]) * devices
 
 
-def _start_follower(team: Team, *arguments: str) -> "subprocess.Popen[bytes]":
+@contextmanager
+def _follower(team: Team, *arguments: str) -> Iterator[None]:
     command = [sys.executable, "-m", __name__, *map(str, astuple(team)), *arguments]
+    dismissed = threading.Event()
+
+    def watch() -> None:
+        """Gloo raises when a rank dies, but NCCL, or a meeting not yet complete, would wait."""
+        process.wait()
+        if not dismissed.wait(_SECONDS_TO_NOTICE):
+            print(f"evo-nas: {_LOST_RANK}", file=sys.stderr, flush=True)
+            os._exit(1)
+
     # In a session of its own, Ctrl-C reaches rank 0 alone.
-    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as process:
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            dismissed.set()
+            process.kill()
 
 
 @contextmanager
@@ -135,11 +153,15 @@ def open_team(devices: int, nodes: int, device_type: str) -> Iterator[Team]:
             torch.set_num_threads(threads := max(1, torch.get_num_threads() // devices))
             for other in range(rank + 1, rank + devices):
                 options = device_type, meeting_place, str(threads)
-                follower = stack.enter_context(_start_follower(replace(team, rank=other), *options))
-                stack.callback(follower.kill)
+                stack.enter_context(_follower(replace(team, rank=other), *options))
         team = replace(team, rank=rank)
         _connect(team, device_type, meeting_place)
-        stack.callback(dist.destroy_process_group)
+        # After a fault, NCCL would wait here for ranks that are in the middle of a step.
+        stack.push(
+            lambda fault, *_: (
+                None if fault and device_type == "cuda" else dist.destroy_process_group()
+            )
+        )
         if rank:
             _follow(team)
             sys.exit(0)
@@ -147,7 +169,7 @@ def open_team(devices: int, nodes: int, device_type: str) -> Iterator[Team]:
             yield team
         except RuntimeError as error:
             if "gloo" in str(error) or isinstance(error, dist.DistError):
-                raise TrainingError("another rank has stopped; resume=true continues") from error
+                raise TrainingError(_LOST_RANK) from error
             raise
         team.share(None)
 

@@ -84,6 +84,19 @@ def test_a_class_that_training_lacks_is_named(photos):
         load("split")
 
 
+@pytest.mark.parametrize("stray", ["eval", "unlabelled"])
+def test_a_folder_beside_the_training_split_is_not_taken_for_a_class(stray, photos):
+    photos("split/train")
+    shutil.copytree("split/train" + "/red" * (stray != "eval"), f"split/{stray}")
+    with pytest.raises(InputError, match=f"train looks like a split, but {stray}"):
+        load("split")
+
+
+def test_the_split_does_not_depend_on_the_image_size(photos):
+    photos()
+    assert torch.equal(load().test.rows, load(size="5").test.rows)
+
+
 def test_a_class_may_be_called_train_and_may_hold_one_image(photos):
     photos(classes=("train", "bus", "test"))
     Path("photos/tram").mkdir()

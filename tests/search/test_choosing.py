@@ -1,6 +1,7 @@
 """Fitness, the final round and the Pareto front."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -33,14 +34,27 @@ def test_a_race_halves_the_field_and_a_slow_starter_can_win():
         def train(self, batch_at, steps):
             self.steps += steps
 
-    runners = [Learner(*pair) for pair in [(10, 0), (5, 1), (math.nan, 9), (8, 0), (0, 0)]]
+    runners = [Learner(*pair) for pair in [(10, 0), (5, 2), (math.nan, 9), (8, 0), (1, 0)]]
 
     def fitness(index):
         runner = runners[index]
         return torch.tensor([runner.start + runner.gain * len(runner.steps)])
 
-    assert race(runners, None, lambda lap: 2 << lap, fitness) == [1, 0, 3, 4, 2]
+    assert race(runners, torch.tensor([1.0, 1, 1, 1, 1]), None, lambda lap: 2 << lap, fitness) == [
+        1,
+        0,
+        3,
+        4,
+        2,
+    ]
     assert [runner.steps for runner in runners] == [[*range(n)] for n in (14, 14, 2, 6, 2)]
+
+
+def test_one_lucky_lap_does_not_outweigh_a_poor_start():
+    runners = [SimpleNamespace(train=lambda *_: None)] * 2
+    assert race(
+        runners, torch.tensor([0.2, 0.3]), None, int, torch.tensor([0.41, 0.4]).__getitem__
+    ) == [1, 0]
 
 
 def test_every_second_finalist_brings_untried_genes_from_the_fitter_half():

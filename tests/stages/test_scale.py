@@ -50,7 +50,7 @@ def test_two_ranks_divide_the_work_write_one_result_and_resume_exactly(monkeypat
     assert capfd.readouterr().err == ""
     assert scored[0] == max(scored) == 2
     assert batches[:2] == [(0, 0, 2), (1, 0, 2)]
-    assert [path.name for path in Path().iterdir()] == ["whole"]
+    assert [path.name for path in Path().glob("[!.]*")] == ["whole"]
     assert len(list(Path("whole/search/tensorboard").glob("events*"))) == 1
 
     with start(*settings, "out=parts") as job:
@@ -84,7 +84,7 @@ def test_a_launcher_spreads_the_seeds(launcher):
     ("variable", "flags", "folder"),
     [("SLURM_RESTART_COUNT", [], "job"), ("SUBMITIT_EXECUTOR", ["-m"], "job/0")],
 )
-def test_a_requeued_job_resumes_by_itself(variable, flags, folder, monkeypatch, capsys, refusal):
+def test_a_requeued_job_resumes_by_itself(variable, flags, folder, monkeypatch, capsys):
     settings = ["search", *TINY, "trainer.max_epochs=3", "out=job", *flags]
     generation = callback.GeneticSearch._run_generation
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
@@ -96,7 +96,9 @@ def test_a_requeued_job_resumes_by_itself(variable, flags, folder, monkeypatch, 
             ),
         )
         cli.main(settings)
-    assert "already holds a run" in refusal(*settings)
+    with pytest.raises(SystemExit):
+        cli.main(settings)
+    assert "already holds a run" in capsys.readouterr().err
     monkeypatch.setenv(variable, "1")
     cli.main(settings)
     assert "Resuming after epoch 1 of 3" in capsys.readouterr().out

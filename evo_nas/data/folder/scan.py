@@ -84,20 +84,18 @@ def _folders_at(images: list[ImageFile], depth: int) -> set[str]:
 
 def _is_split(root: Path, images: list[ImageFile], depth: int) -> bool:
     """Whether the folders at `depth` are splits. `train` beside `bus` and `car` is a class."""
-    folders = _folders_at(images, depth)
-    named = {folder for folder in folders if folder.lower() in SPLITS}
-    inner = [
-        _folders_at(
-            [image for image in images if image.parts[depth : depth + 1] == (f,)], depth + 1
-        )
-        for f in named
-    ]
-    if named == folders:
-        return any(inner)
-    if sum(len(classes) > 1 for classes in inner) > 1:
+    inner: dict[str, set[str]] = {folder: set() for folder in _folders_at(images, depth)}
+    for image in images:
+        if len(image.parts) > depth + 2:
+            inner[image.parts[depth]].add(image.parts[depth + 1])
+    others = sorted(folder for folder in inner if folder.lower() not in SPLITS)
+    if not others:
+        return any(inner.values())
+    splits = sorted(folder for folder in set(inner) - set(others) if len(inner[folder]) > 1)
+    if len(splits) > 1 or (splits and len(others) <= 2):
         raise InputError(
-            f"{root} has the splits {', '.join(sorted(named))}, and beside them images in "
-            f"{as_text(min(folders - named))}: move those into a split, or out of the folder"
+            f"in {root}, {splits[0]} looks like a split, but {as_text(others[0])} beside it is not "
+            "called train, val or test: rename one of them, or move it out"
         )
     return False
 
