@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
@@ -64,8 +65,6 @@ def confusion_chart(shares: np.ndarray) -> Figure:
     figure = Figure(figsize=(6.4, 5.4), layout="constrained")
     axes = figure.add_subplot(xlabel="Predicted class", ylabel="True class")
     end = len(shares) + 0.5
-    image = axes.imshow(shares, cmap="Blues", norm="asinh", extent=(0.5, end, end, 0.5))
-    image.norm.linear_width = 0.1  # type: ignore[attr-defined]
-    image.set_clim(0, 1)
+    image = axes.imshow(shares, "Blues", PowerNorm(0.5, 0, 1), extent=(0.5, end, end, 0.5))
     figure.colorbar(image, ticks=[0, 0.1, 0.25, 0.5, 1], format=PercentFormatter(1))
     return figure

@@ -20,7 +20,8 @@ Item = TypeVar("Item")
 _CHANNELS_A_CELL = 24
 _TYPICAL_CELLS, _TIMED_CELLS = 31, 6
 # Narrower networks learn badly, so a tight limit is met by cheaper cells first.
-_FEWEST_USEFUL_CHANNELS = 8
+_FEWEST_USEFUL_CHANNELS, _SHARE_FOR_THE_SMALLEST = 8, 0.4
+_BLOCK = 8
 
 
 def depth_for(channels: int) -> int:
@@ -69,17 +70,29 @@ def choose_candidates(
     cells = free.distinct(_TYPICAL_CELLS, generator_for(0, "typical"))
     typical = statistics.median_low((free.params(genes), genes) for genes in cells)[1]
 
-    def largest_for(genes: Sequence[int], options: Sequence[Skeleton]) -> Skeleton:
-        genotype = space.decode(genes)
+    if "latency_ms" in limits:
+        # onnxruntime works on blocks of channels, so a width between two multiples is no faster.
+        whole = [
+            each
+            for each in skeletons[:-1]
+            if math.gcd(each.channels, _BLOCK) in (each.channels, _BLOCK)
+        ]
+        skeletons = [*whole, skeletons[-1]]
+
+    def largest_for(genes: Sequence[int], options: Sequence[Skeleton], share: float) -> Skeleton:
+        genotype, caps = space.decode(genes), {name: share * cap for name, cap in limits.items()}
         return last_that_fits(
-            options, lambda option: not excess(Architecture(genotype, option), limits, latencies)
+            options, lambda option: not excess(Architecture(genotype, option), caps, latencies)
         )
 
-    skeleton = largest_for(typical, skeletons)
+    skeleton = largest_for(typical, skeletons, 1)
     if skeleton.channels < _FEWEST_USEFUL_CHANNELS:
-        narrow = [each for each in skeletons if each.channels <= _FEWEST_USEFUL_CHANNELS]
-        widest = skeletons.index(largest_for(space.smallest, narrow))
-        skeleton = skeletons[(skeletons.index(skeleton) + widest) // 2]
+        narrow = [
+            each
+            for each in skeletons
+            if skeleton.channels <= each.channels <= _FEWEST_USEFUL_CHANNELS
+        ]
+        skeleton = largest_for(space.smallest, narrow, _SHARE_FOR_THE_SMALLEST)
     free = replace(free, skeleton=skeleton)
     if "latency_ms" in limits:
         timed = [space.smallest, typical, free.largest(), *cells[:_TIMED_CELLS]]

@@ -57,7 +57,7 @@ def test_clutter_and_a_wrapping_folder_change_nothing(photos):
     Path("photos/red/loop").symlink_to(Path("photos").absolute())
     Path("photos/red/3.png").rename("photos/red/3.PNG")
     Path("photos/red/6.png").rename("photos/red/6")
-    os.renames("photos/green/1.png", "photos/green/2024/May/1.png")
+    os.renames("photos/green/1.png", "photos/green/1.old/May/1.png")
     assert contents(load()) == clean
     os.renames("photos", "archive/photos")
     assert contents(load("archive")) == clean
