@@ -30,9 +30,10 @@ _WIDTH_BY_DATA = ((5_000, 16), (20_000, 24), (math.inf, 32))
 _WIDTHS = (8, 16, 24, 32, 48, 64)
 _RETRAINING_PASSES, _RETRAINING_STEPS = 12, 500
 # Supernets as (side of the first cell's maps, channels), from the cheapest up, with the images that
-# the budget must let each one see. Past a modest size, more steps help more than a larger network.
+# the budget must let each one see. More time buys a likeness to the final network, not more steps:
+# a tiny supernet that is trained for long ranks cells by what suits a tiny network.
 _PROXIES = {(8, 8): 0, (12, 8): 50_000, (16, 8): 100_000} | dict.fromkeys(
-    [(16, 16), (24, 16), (32, 16), (48, 24)], 1_000_000
+    [(16, 16), (24, 16), (32, 16), (48, 24)], 300_000
 )
 _CPU_PROXY, _GPU_PROXY = (16, 16), (32, 16)
 _ENOUGH_PASSES = 100

@@ -1,10 +1,12 @@
 """torchvision's networks, trained from scratch on the split and augmentation of an `evo-nas run`.
 
-Each trains for a set time with AdamW. Its rate rises for 5% of that time, then falls to zero.
+Each trains with AdamW for a set processor time: by default, that of two cores for ten minutes.
+Its rate rises for 5% of that time, and then falls to zero.
 Latencies are taken in turns in one process, through the code that evo-nas uses for its own.
 """
 
 import argparse
+import math
 import statistics
 import tempfile
 import time
@@ -20,9 +22,10 @@ from torchvision.transforms import Normalize
 
 from evo_nas import storage
 from evo_nas.config import saved
-from evo_nas.config.schema import RetrainConfig
+from evo_nas.config.schema import PipelineConfig
 from evo_nas.data.datamodule import ImageDataModule, OrderedBatches
 from evo_nas.spaces.runtime import latency_ms
+from evo_nas.stages.fitting import regularisers
 from evo_nas.stages.images import load_splits
 from evo_nas.stages.plan import read_plan
 
@@ -31,8 +34,8 @@ LEARNING_RATE, WEIGHT_DECAY = 2e-3, 0.05
 
 def train(model: nn.Module, data: ImageDataModule, seconds: float, smoothing: float) -> int:
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
-    started, step = time.perf_counter(), 0
-    while (share := (time.perf_counter() - started) / seconds) < 1:
+    started, step = time.process_time(), 0
+    while (share := (time.process_time() - started) / seconds) < 1:
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(share / 0.05, (1 - share) / 0.95)
         images, labels = data.training_batch(step)
         optimizer.zero_grad()
@@ -51,28 +54,23 @@ def to_onnx(model: nn.Module, shape: tuple[int, ...]) -> onnx.ModelProto:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="the folder of an evo-nas run")
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--core-minutes", type=float, default=20)
     parser.add_argument("--networks", nargs="+", default=["resnet18", "mobilenet_v3_small"])
     options = parser.parse_args()
 
-    plan = read_plan(options.run, "retrain")
-    assert plan
-    config = plan.applied_to(saved.load(RetrainConfig, str(options.run / "retrain")))
-    splits, recipe, ours = (
-        load_splits(config.data),
-        config.recipe,
-        storage.read_metrics(options.run),
-    )
-    augmentation = {"shift": recipe.shift, "flip": config.data.flips, "cutout": recipe.cutout}
+    config = saved.load(PipelineConfig, str(options.run))
+    splits, recipe = load_splits(config.data), config.recipe
+    # A run of 30 passes or more has its regularisers at full strength.
+    cutout = regularisers(math.inf)["recipe.cutout"] if recipe.cutout is None else recipe.cutout
+    augmentation = {"shift": recipe.shift, "flip": config.data.flips, "cutout": cutout}
     data = ImageDataModule(splits.train, batch_size=recipe.batch_size, **augmentation)
-    rows = {"evo_nas": (ours["test_accuracy"], ours["params"], sum(plan.steps_per_epoch))}
-    models = {"evo_nas": onnx.load(options.run / "model.onnx")}
+    rows, models = {}, {}
     for name in options.networks:
         torch.manual_seed(config.seed)
         network = getattr(torchvision.models, name)(num_classes=len(splits.classes))
         model = nn.Sequential(Normalize(data.mean, data.std), network)
         model.to(memory_format=torch.channels_last)
-        steps = train(model, data, 60 * options.minutes, recipe.label_smoothing)
+        steps = train(model, data, 60 * options.core_minutes, recipe.label_smoothing)
         with torch.no_grad():
             batches = OrderedBatches(splits.test, 100, torch.device("cpu"))
             correct = sum(int((model.eval()(x).argmax(1) == y).sum()) for x, y in batches)
@@ -80,6 +78,10 @@ def main() -> None:
         print(name, rows[name], flush=True)
         models[name] = to_onnx(network, splits.train.shape)
 
+    ours, plan = storage.read_metrics(options.run), read_plan(options.run, "retrain")
+    assert plan and plan.applied_to(config).recipe.cutout == cutout
+    rows["evo_nas"] = ours["test_accuracy"], ours["params"], sum(plan.steps_per_epoch)
+    models["evo_nas"] = onnx.load(options.run / "model.onnx")
     turns = [{name: latency_ms(model, 0.5) for name, model in models.items()} for _ in range(5)]
     print("| Network | Test accuracy | Parameters | Latency, ms | Passes |\n" + "|---" * 5 + "|")
     for name, (accuracy, params, steps) in rows.items():
