@@ -57,12 +57,15 @@ def load_splits(
 
 
 def load_arrays(data: SourceConfig) -> Arrays:
-    """For commands that need neither a validation set nor labels."""
+    """For commands that need neither a validation set nor labels. Files come in name order."""
     if data.name != "folder":
         return read_source(data.name, data.path, labelled=False)
     splits = _folder_splits(data, DataConfig.validation_fraction, progress=True)
-    arrays = {"classes": np.array(splits.classes)}
-    for name, images in (("train", splits.train.joined(splits.validation)), ("test", splits.test)):
-        arrays[f"x_{name}"] = torch.cat(list(images.chunks())).numpy()
-        arrays[f"y_{name}"] = images.labels.numpy()
-    return arrays
+    images = splits.train.joined(splits.validation).joined(splits.test)
+    assert images.rows is not None
+    images = images.subset(images.rows.argsort())
+    return {
+        "x_train": torch.cat(list(images.chunks())).numpy(),
+        "y_train": images.labels.numpy(),
+        "classes": np.array(splits.classes),
+    }

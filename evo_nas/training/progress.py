@@ -43,6 +43,7 @@ class RunProgressBar(ProgressBar):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._show(trainer, pl_module, trainer.current_epoch)
+        self._bar.n = self._bar.total
         self._bar.close()
 
     def on_exception(self, *_: Any, **__: Any) -> None:

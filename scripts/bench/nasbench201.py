@@ -17,7 +17,7 @@ from evo_nas import cli
 from evo_nas.search.scoring import score_children
 from evo_nas.stages import search as stage
 
-CELLS, IMAGES = 200, 2000
+CELLS, IMAGES = 200, 1000
 
 
 def run_search(arguments: list[str]) -> stage.SearchResult:

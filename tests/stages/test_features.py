@@ -133,3 +133,9 @@ def test_an_interrupted_run_ends_exactly_as_a_whole_one(run, table, monkeypatch)
 def test_a_mistake_is_refused_before_a_folder_is_made(arguments, cause, refusal, table):
     assert cause in refusal("features", "out=run", *arguments.split())
     assert not Path("run").exists()
+
+
+def test_a_folder_gives_a_row_for_each_file_in_name_order(run, photos):
+    run("features", *photos(), "out=run")
+    labels = pd.read_csv("run/features.csv")["label"].tolist()
+    assert labels == ["blue"] * 30 + ["green"] * 30 + ["red"] * 30
