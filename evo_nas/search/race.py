@@ -30,7 +30,7 @@ def varied(ranked: Sequence[Genes]) -> list[Genes]:
 
     The fittest are near copies of each other, and share whatever the supernet has wrong.
     """
-    waiting, order, tried = list(ranked), [], set[tuple[int, int]]()
+    waiting, order, tried = list(ranked), list[Genes](), set[tuple[int, int]]()
     while waiting:
         close = waiting[: 1 + len(order) % 2 * len(ranked) // 2]
         order.append(max(close, key=lambda genes: len(set(enumerate(genes)) - tried)))
