@@ -145,6 +145,9 @@ class LimitsConfig:
     def given(self) -> dict[str, float]:
         return {measure: cap for measure, cap in vars(self).items() if cap is not None}
 
+    def as_settings(self) -> dict[str, float]:
+        return {f"limits.{measure}": cap for measure, cap in self.given().items()}
+
 
 @dataclass
 class CommandConfig:

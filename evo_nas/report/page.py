@@ -19,7 +19,7 @@ from evo_nas.data.folder.decode import RESIZING_RULE
 from evo_nas.data.images import Splits
 from evo_nas.report import charts
 from evo_nas.report.cells import draw_genotype
-from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.architecture import Architecture, front_measure
 from evo_nas.training.evaluation import Evaluation
 
 _MISTAKES, _CONFUSED_PAIRS = 24, 10
@@ -100,7 +100,7 @@ def write_report(
         cells=_drawn(draw_genotype(architecture.genotype)),
         search_chart=_drawn(charts.search_progress(searched)),
         retraining_chart=_drawn(charts.retraining_progress(retrained)),
-        pareto_chart=_drawn(charts.pareto_chart(scores, ["params", *architecture.limits][-1])),
+        pareto_chart=_drawn(charts.pareto_chart(scores, front_measure(architecture.limits))),
         confusion=_confusion(splits.classes, evaluation),
         mistakes=_mistakes(splits, evaluation),
     )

@@ -27,6 +27,7 @@ from evo_nas.spaces.candidates import Candidates, Genes
 from evo_nas.spaces.space import op_shares
 
 MOST_SCORING_IMAGES = 1000
+ALL_NAN = "every child scored NaN; start again with a lower recipe.learning_rate"
 
 
 def found_population(
@@ -175,9 +176,7 @@ class GeneticSearch(Callback):
 
         fitness = fitness[survivors][fitness[survivors].isfinite()]
         if not len(fitness):
-            raise TrainingError(
-                "every child scored NaN; start again with a lower recipe.learning_rate"
-            )
+            raise TrainingError(ALL_NAN)
         on_subset = on_everything = scores.accuracy[survivors[0]]
         if len(subset) < len(everything):
             on_everything = self._score(module, self.members[:1], everything).accuracy

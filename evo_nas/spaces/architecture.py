@@ -14,6 +14,11 @@ from evo_nas.spaces.space import GENOTYPES, Genotype
 MEASURES = ("params", "macs", "latency_ms")
 
 
+def front_measure(limits: Mapping[str, float]) -> str:
+    """The cost axis of a Pareto front: the last measure with a limit, or else parameters."""
+    return ["params", *limits][-1]
+
+
 @dataclass(frozen=True)
 class Architecture:
     """`limits` records the caps, by measure, under which it was chosen."""

@@ -113,11 +113,11 @@ def compare(
         names = ["winner", "largest", *(f"random{n}" for n in range(1, randoms + 1))]
         networks = {name: Architecture.load(files / f"{name}.json") for name in names}
         if not (trainer.max_epochs or config.budget):
-            epochs = round(_SHARE_OF_A_RETRAINING * default_epochs(config, session))
-            trainer = replace(trainer, max_epochs=max(1, epochs))
+            epochs = max(1, round(_SHARE_OF_A_RETRAINING * default_epochs(config, session)))
+            trainer = replace(trainer, max_epochs=epochs)
             if not (config.resume or config.plan):
                 whole = (plan_retraining(config, session, each) for each in networks.values())
-                seconds = sum(plan.expected_seconds(plan.epochs - max(1, epochs)) for plan in whole)
+                seconds = sum(plan.expected_seconds(plan.epochs - epochs) for plan in whole)
                 print(f"Training {len(networks)} networks is expected to take {in_words(seconds)}.")
 
         rows: list[dict[str, Any]] = []

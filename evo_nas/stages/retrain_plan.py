@@ -48,10 +48,9 @@ def plan_retraining(config: RetrainConfig, session: Session, architecture: Archi
         )
         epochs = max(1, min(epochs, options.max_epochs or epochs, int(seconds / (2 * pause))))
         steps = steps_that_fit(seconds, [pause] * epochs, step)
-    limits = {f"limits.{measure}": limit for measure, limit in config.limits.given().items()}
     return Plan(
         "retrain",
-        regularisers(epochs * steps / a_pass) | limits,
+        regularisers(epochs * steps / a_pass) | config.limits.as_settings(),
         [steps] * epochs,
         step_seconds=step,
         pause_seconds=[pause] * epochs,

@@ -15,11 +15,12 @@ from evo_nas.data.datamodule import ImageDataModule
 from evo_nas.errors import TrainingError
 from evo_nas.evolution.operators import comparable
 from evo_nas.evolution.pareto import pareto_front
-from evo_nas.search.callback import GeneticSearch
+from evo_nas.search.callback import ALL_NAN, GeneticSearch
 from evo_nas.search.module import SupernetModule
 from evo_nas.search.race import Runner, lap_sizes, race, varied
 from evo_nas.search.scoring import Scores, score_children
 from evo_nas.seeding import generator_for
+from evo_nas.spaces.architecture import front_measure
 from evo_nas.spaces.candidates import Genes
 from evo_nas.spaces.network import Network
 from evo_nas.stages.fitting import PlannedRun
@@ -119,7 +120,7 @@ def conclude(
     search.weigh_size(Scores(*(column[randoms] for column in scores)))
     fitness = search.fitness(cells, scores)
     if fitness.isnan().all():
-        raise TrainingError("every child scored NaN; start again with a lower recipe.learning_rate")
+        raise TrainingError(ALL_NAN)
 
     order = comparable(fitness).argsort(descending=True, stable=True)
     ranked = [cells[index] for index in order[~fitness[order].isnan()]]
@@ -155,7 +156,7 @@ def write_scores(folder: Path, search: GeneticSearch, standings: Standings) -> N
             row["latency_ms"] = candidates.latencies.measure(architecture)
         row["supernet_accuracy"] = round(standings.scores.accuracy[index].item(), 6)
         rows.append(row | {"fitness": standings.fitness[index].item(), "pareto": ""})
-    measure = ["params", *candidates.limits][-1]
+    measure = front_measure(candidates.limits)
     fitness = [
         row["fitness"] if candidates.usage(genes, measured=True) <= 1 else float("nan")
         for genes, row in zip(cells, rows, strict=True)

@@ -181,7 +181,7 @@ def plan_search(config: SearchConfig, session: Session, retraining_seconds: floa
         "supernet.scale": scale,
         "ga.scoring_images": images,
         "ga.finalists": finalists,
-        **{f"limits.{measure}": limit for measure, limit in candidates.limits.items()},
+        **config.limits.as_settings(),
     }
     return Plan(
         "search",

@@ -47,8 +47,7 @@ def images_a_second(
     architecture: Architecture, batch_size: int, steps: int, **settings: Any
 ) -> float:
     """The median of the epochs after the first."""
-    count, (_, *sides) = max(40, 2 * batch_size), architecture.skeleton.input_shape
-    count = max(count, steps * batch_size)
+    count, (_, *sides) = max(40, max(2, steps) * batch_size), architecture.skeleton.input_shape
     pixels = np.random.default_rng(0).integers(256, size=(count, *sides, 3), dtype="u1")
     labels = np.arange(count) % 10
     data = {"x_train": pixels, "y_train": labels, "x_test": pixels[:10], "y_test": labels[:10]}
