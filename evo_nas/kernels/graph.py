@@ -113,8 +113,8 @@ class GraphKernels:
             "AveragePool", maps, kernel_shape=[2, 2], strides=[2, 2], pads=[0, 0, 1, 1]
         )
 
-    def global_average(self, maps: Value) -> Value:
-        return self.node("Flatten", self.node("GlobalAveragePool", maps))
+    def relu_average(self, maps: Value) -> Value:
+        return self.node("Flatten", self.node("GlobalAveragePool", maps.relu()))
 
 
 def _folded(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""The operations of `plain.py` for CPUs, on maps laid out as (N / 16, C, H, W, 16).
+"""The operations of `plain.py` for CPUs, on maps laid out as (N / 16, H, C, W, 16).
 
 With images innermost, one SIMD register holds one pixel of 16 images. Every load is then aligned
 and every lane busy, whatever the channel count and the image size. Lanes past the end of the batch
@@ -13,9 +13,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from evo_nas.kernels.cpu import functions
+from evo_nas.kernels.cpu import convolutions, halving, terms
+from evo_nas.kernels.cpu.buffers import new_maps
+from evo_nas.kernels.cpu.convolutions import Convolved, Gradients
+from evo_nas.kernels.cpu.maps import Maps, Term, term
 from evo_nas.kernels.cpu.simd import LANES, Array
-from evo_nas.kernels.plain import Half, edge_factors
+from evo_nas.kernels.plain import Half
 
 
 def _follow_torch_threads() -> None:
@@ -40,73 +43,95 @@ class PackedKernels:
         factors[: self.images] = keep.numpy()
         return factors
 
-    def pack(self, maps: Tensor) -> Tensor:
-        if missing := self.blocks * LANES - self.images:
-            maps = F.pad(maps, (0, 0, 0, 0, 0, 0, 0, missing))
-        return maps.unflatten(0, (self.blocks, LANES)).movedim(1, -1).contiguous()
+    def pack(self, images: Tensor) -> Maps:
+        _, channels, height, width = images.shape
+        values = new_maps(self.blocks, height, channels, width, LANES)
+        padded = F.pad(images.detach(), (0, 0, 0, 0, 0, 0, 0, self.blocks * LANES - self.images))
+        by_block = padded.unflatten(0, (self.blocks, LANES))
+        torch.from_numpy(values).copy_(by_block.permute(0, 3, 2, 4, 1))
 
-    def unpack(self, maps: Tensor) -> Tensor:
-        return maps.movedim(-1, 1).flatten(0, 1)[: self.images]
+        def backward(grad: Term) -> Gradients:
+            return [], [self._by_image(torch.from_numpy(grad.values)).transpose(1, 2)]
 
-    def _merge(self, keep: Tensor | None) -> functions.Merge:
-        return functions.Merge(self._lane_factors(keep), self.images, torch.is_grad_enabled())
+        return Maps([term(values)], backward, [], [images])
+
+    def _by_image(self, packed: Tensor) -> Tensor:
+        return packed.movedim(-1, 1).flatten(0, 1)[: self.images]
+
+    def unpack(self, maps: Maps) -> Tensor:
+        return self._by_image(maps.as_tensor()).transpose(1, 2)
+
+    def _normalised(self, result: Convolved, norm: nn.BatchNorm2d, keep: Tensor | None) -> Maps:
+        return result.normalised(norm, self.images, self.present, self._lane_factors(keep))
 
     def separable(
-        self, maps: Tensor, first: Half, second: Half, keep: Tensor | None, addend: Tensor | None
-    ) -> Tensor:
-        options = self._merge(keep), self.present, first.norm, second.norm
-        return functions.Separable.apply(options, addend, maps, *first.tensors(), *second.tensors())
+        self, maps: Maps, first: Half, second: Half, keep: Tensor | None, addend: Maps | None
+    ) -> Maps:
+        result = convolutions.convolve_separable(maps, first.filters, first.matrix, inner=False)
+        maps = self._normalised(result, first.norm, None)
+        result = convolutions.convolve_separable(maps, second.filters, second.matrix, inner=True)
+        return self._normalised(result, second.norm, keep) + addend
 
     def pointwise_norm(
         self,
-        inputs: Sequence[Tensor],
+        inputs: Sequence[Maps],
         weights: Sequence[Tensor],
         norm: nn.BatchNorm2d,
         relu: bool = False,
         keep: Tensor | None = None,
-        addend: Tensor | None = None,
-    ) -> Tensor:
-        options = self._merge(keep), norm, relu, None
-        return functions.ConvolutionNorm.apply(
-            options, addend, norm.weight, norm.bias, *inputs, *weights
-        )
+        addend: Maps | None = None,
+    ) -> Maps:
+        result = convolutions.convolve_pointwise(inputs, weights, relu)
+        return self._normalised(result, norm, keep) + addend
 
     def dense_norm(
         self,
-        maps: Tensor,
+        maps: Maps,
         weight: Tensor,
         norm: nn.BatchNorm2d,
         relu: bool = True,
         stride: int = 1,
         keep: Tensor | None = None,
-        addend: Tensor | None = None,
-    ) -> Tensor:
-        options = self._merge(keep), norm, relu, stride
-        return functions.ConvolutionNorm.apply(
-            options, addend, norm.weight, norm.bias, maps, weight
-        )
+        addend: Maps | None = None,
+    ) -> Maps:
+        result = convolutions.convolve_dense(maps, weight, relu, stride)
+        return self._normalised(result, norm, keep) + addend
 
-    def pointwise(self, maps: Tensor, weight: Tensor) -> Tensor:
-        products = torch.bmm(weight.expand(len(maps), -1, -1), maps.flatten(2))
-        return products.unflatten(2, maps.shape[2:])
+    def pointwise(self, maps: Maps, weight: Tensor) -> Maps:
+        return convolutions.convolve_pointwise([maps], [weight], relu=False).as_it_is()
 
-    def normalise(self, maps: Tensor, norm: nn.BatchNorm2d) -> Tensor:
-        return self.pointwise_norm([maps], [torch.eye(maps.shape[1])], norm)
+    def normalise(self, maps: Maps, norm: nn.BatchNorm2d) -> Maps:
+        return self.pointwise_norm([maps], [torch.eye(maps.shape[2])], norm)
+
+    def _window(self, maps: Maps, kind: int, gradient_kind: int, keep: Tensor | None) -> Maps:
+        values, factors = maps.values(), self._lane_factors(keep)
+
+        def backward(grad: Term) -> Gradients:
+            return [term(grad.values, gradient_kind, factors, values)], []
+
+        return Maps([term(values, kind, factors)], backward, [maps])
 
     def average_pool(
-        self, maps: Tensor, keep: Tensor | None, addend: Tensor | None, count_padding: bool = True
-    ) -> Tensor:
-        if count_padding:
-            return functions.AveragePool.apply(maps, addend, self._lane_factors(keep))
-        pooled = self.average_pool(maps, keep, None)
-        factors = edge_factors(maps.shape[2], maps.shape[3], maps.device)[..., None]
-        return pooled * factors if addend is None else torch.addcmul(addend, pooled, factors)
+        self, maps: Maps, keep: Tensor | None, addend: Maps | None, count_padding: bool = True
+    ) -> Maps:
+        pooled = self._window(maps, terms.AVERAGE, terms.AVERAGE, keep)
+        if not count_padding:
+            pooled = self._window(pooled, terms.EDGES, terms.EDGES, None)
+        return pooled + addend
 
-    def max_pool(self, maps: Tensor, keep: Tensor | None, addend: Tensor | None) -> Tensor:
-        return functions.MaxPool.apply(maps, addend, self._lane_factors(keep))
+    def max_pool(self, maps: Maps, keep: Tensor | None, addend: Maps | None) -> Maps:
+        return self._window(maps, terms.MAXIMUM, terms.MAXIMUM_GRADIENT, keep) + addend
 
-    def halve(self, maps: Tensor) -> Tensor:
-        return functions.Halve.apply(maps)
+    def halve(self, maps: Maps) -> Maps:
+        blocks, height, channels, width, _ = shape = maps.shape
+        small = new_maps(blocks, (height + 1) // 2, channels, (width + 1) // 2, LANES)
+        halving.halve(maps.values(), small, False, torch.get_num_threads())
 
-    def global_average(self, maps: Tensor) -> Tensor:
-        return self.unpack(maps.mean((2, 3)))
+        def backward(grad: Term) -> Gradients:
+            halving.halve(large := new_maps(*shape), grad.values, True, torch.get_num_threads())
+            return [term(large)], []
+
+        return Maps([term(small)], backward, [maps])
+
+    def relu_average(self, maps: Maps) -> Tensor:
+        return self._by_image(maps.as_tensor().relu().mean((1, 3)))

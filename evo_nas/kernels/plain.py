@@ -15,9 +15,6 @@ class Half(NamedTuple):
     matrix: Tensor
     norm: nn.BatchNorm2d
 
-    def tensors(self) -> tuple[Tensor, ...]:
-        return self.filters, self.matrix, self.norm.weight, self.norm.bias
-
 
 def compose_separable(
     kernels: Any, maps: Any, first: Half, second: Half, keep: Any, addend: Any
@@ -40,7 +37,7 @@ def _box_filter(maps: Tensor) -> Tensor:
     return F.avg_pool2d(F.pad(maps, (1, 1, 1, 1)), 3, stride=1)
 
 
-def edge_factors(height: int, width: int, device: torch.device) -> Tensor:
+def _edge_factors(height: int, width: int, device: torch.device) -> Tensor:
     """What turns a 3 x 3 mean that counts the padding into one that does not, (H, W)."""
     return 1 / _box_filter(torch.ones(1, height, width, device=device))[0]
 
@@ -99,7 +96,7 @@ class PlainKernels:
     ) -> Tensor:
         pooled = _box_filter(maps)
         if not count_padding:
-            factors = edge_factors(maps.shape[2], maps.shape[3], maps.device)
+            factors = _edge_factors(maps.shape[2], maps.shape[3], maps.device)
             pooled = pooled * factors.to(pooled.dtype)
         return _merge(pooled, keep, addend)
 
@@ -110,5 +107,5 @@ class PlainKernels:
         """Average 2 x 2 windows, rounding odd sizes up."""
         return F.avg_pool2d(maps, 2, ceil_mode=True)
 
-    def global_average(self, maps: Tensor) -> Tensor:
-        return maps.mean((2, 3))
+    def relu_average(self, maps: Tensor) -> Tensor:
+        return maps.relu().mean((2, 3))

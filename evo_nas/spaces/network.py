@@ -109,7 +109,7 @@ class Network(nn.Module):
     def features(
         self, kernels: Kernels, embedded: Tensor, genotype: Genotype, keeps: Tensor | None = None
     ) -> Tensor:
-        return kernels.global_average(self.cells(kernels, embedded, genotype, keeps).relu())
+        return kernels.relu_average(self.cells(kernels, embedded, genotype, keeps))
 
     def classify(
         self, kernels: Kernels, embedded: Tensor, genotype: Genotype, noise: Noise = _NO_NOISE

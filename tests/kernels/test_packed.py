@@ -49,16 +49,14 @@ OPS = {
     "average pool, merged": lambda k, w, x, y, keep: k.average_pool(x, keep, y),
     "max pool": lambda k, w, x, y, keep: k.max_pool(x, None, None),
     "max pool, merged": lambda k, w, x, y, keep: k.max_pool(x, keep, y),
-    "max pool with ties": lambda k, w, x, y, keep: k.max_pool(
-        x + (x.round() - x).detach(), None, None
-    ),
+    "max pool with ties": lambda k, w, x, y, keep: k.max_pool(x, None, None),
     "max pool of max pool": lambda k, w, x, y, keep: k.max_pool(k.max_pool(x, None, None), keep, x),
     "average pool within the edges": lambda k, w, x, y, keep: k.average_pool(x, keep, y, False),
     "dense, merged": lambda k, w, x, y, keep: k.dense_norm(x, w.dense, w.norm, keep=keep, addend=y),
     "dense, stride 2": lambda k, w, x, y, keep: k.dense_norm(
         x, w.tall_dense, w.wide_norm, stride=2
     ),
-    "dense, on images": lambda k, w, x, y, keep: k.dense_norm(x.detach(), w.dense, w.norm, False),
+    "dense, on images": lambda k, w, x, y, keep: k.dense_norm(x, w.dense, w.norm, False),
     "dense, padding stays out": lambda k, w, x, y, keep: k.dense_norm(
         k.dense_norm(x, w.dense, w.norm, False, 2), w.tall_dense, w.wide_norm
     ),
@@ -99,7 +97,10 @@ def test_packed_matches_plain(name, shape):
     weights = Operands(shape[1])
     exact = copy.deepcopy(weights).double()
     inputs = [torch.randn(shape, requires_grad=True) for _ in range(2)]
-    doubles = [maps.detach().double().requires_grad_() for maps in inputs]
+    if "ties" in name:
+        inputs[0].data.round_()
+    inputs[0].requires_grad_("on images" not in name)
+    doubles = [maps.detach().double().requires_grad_(maps.requires_grad) for maps in inputs]
     keep = torch.tensor([0.0, 1.25, 1.25]).repeat(shape[0])[: shape[0]]
     packed = PackedKernels(shape[0])
 
@@ -121,9 +122,9 @@ def test_packed_matches_plain(name, shape):
     assert_near(packed.unpack(in_place), plain)
 
 
-def test_global_average_matches_plain():
+def test_relu_average_matches_plain():
     maps, packed = torch.randn(19, 3, 4, 5), PackedKernels(19)
-    torch.testing.assert_close(packed.global_average(packed.pack(maps)), maps.mean((2, 3)))
+    torch.testing.assert_close(packed.relu_average(packed.pack(maps)), maps.relu().mean((2, 3)))
 
 
 def test_relu_does_not_hide_a_nan():
@@ -142,14 +143,14 @@ def test_only_float32_batches_on_the_cpu_are_packed():
 
 
 def test_a_buffer_is_reused_only_after_its_last_view_is_gone():
-    maps = new_maps(7, 16)
+    maps = torch.from_numpy(new_maps(7, 16))
     address, view = maps.data_ptr(), maps[1:].detach()
     assert address % 64 == 0
     del maps
     other = new_maps(7, 16)
-    assert other.data_ptr() != address
+    assert other.ctypes.data != address
     del view
-    assert new_maps(7, 16).data_ptr() == address
+    assert new_maps(7, 16).ctypes.data == address
 
 
 def test_the_kernels_keep_to_the_threads_that_torch_was_given():

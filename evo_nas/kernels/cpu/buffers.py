@@ -9,8 +9,6 @@ import weakref
 from functools import lru_cache
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from evo_nas.kernels.cpu.simd import LANES, Array
 
@@ -21,7 +19,7 @@ def _free_buffers(size: int) -> list[Array]:
     return []
 
 
-def new_maps(*shape: int) -> Tensor:
+def new_maps(*shape: int) -> Array:
     """Uninitialised float32 that starts on a cache line."""
     size = math.prod(shape)
     free = _free_buffers(size)
@@ -30,7 +28,7 @@ def new_maps(*shape: int) -> Tensor:
     except IndexError:
         buffer = np.empty(size + LANES, np.float32)
         buffer = buffer[-buffer.ctypes.data // 4 % LANES :][:size]
-    # The tensor's storage holds the only reference to this view, however many tensors share it.
+    # A slice of this view would refer to `buffer` instead, and so not keep it from being reused.
     view = buffer.reshape(shape)
     weakref.finalize(view, free.append, buffer)
-    return torch.from_numpy(view)
+    return view

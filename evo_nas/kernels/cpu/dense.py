@@ -1,151 +1,159 @@
 """The 3 x 3 convolution, at stride 1 or 2, with BatchNorm's sums. It mirrors `pointwise.py`.
 
-A block's input is copied into a bordered buffer. At stride 2 each row is split into its even and
-odd columns, so that neighbouring outputs still read neighbouring pixels.
+A band is read into a bordered buffer, where each (channel, tap) is a row of the matrix.
 """
 
 import numpy as np
 from numba import prange
 
-from evo_nas.kernels.cpu.simd import (
-    GROUP,
-    Array,
-    helper,
-    if_less,
-    kernel,
-    load,
-    load_group,
-    round_up,
-    scratch,
-    share,
-    store,
-    zero_pixel,
-)
+from evo_nas.kernels.cpu.simd import Array, address, helper, kernel, scratch, share
+from evo_nas.kernels.cpu.terms import Shape, mask_line, read_or_clear_line
 from evo_nas.kernels.cpu.tiles import (
-    add_moments,
+    Tile,
     add_outer_products,
-    four_rows,
-    padded,
+    grid,
+    interleaved,
+    move_moments,
+    multiply,
+    new_moments,
+    new_streams,
+    new_totals,
     spaced,
-    sum_totals,
-    write_row,
+    with_maps,
+    with_terms,
+    write_totals,
 )
 
-# Output pixels whose gradients are multiplied together: enough to repay loading the totals.
-_BAND = 32
+_BAND_PIXELS = 96
 
 
 @helper
-def _layout(maps: Array, out: Array, stride: int) -> tuple[int, int, Array]:
-    """The lengths of a part of a row and of a plane, and where each (channel, tap) begins."""
-    part = round_up(out.shape[3]) + 2
-    plane = (maps.shape[2] + 2) * stride * part + 1
-    offsets = np.zeros(round_up(9 * maps.shape[1]), np.uint32)
-    for column in range(9 * maps.shape[1]):
-        i, j = divmod(column % 9, 3)
-        offsets[column] = column // 9 * plane + _spot(i, j, stride, part)
-    return part, plane, offsets
+def _new_window(shape: Shape, stride: int, band: int) -> tuple[Tile, int, int]:
+    """A tile for a band of outputs, and the pixels between its rows and between its channels."""
+    _, channels, width = shape
+    step = width + 2
+    pitch = ((band - 1) * stride + 3) * step | 1
+    columns = grid(channels, pitch, 9, 0)
+    for column in range(len(columns)):
+        columns[column] += column % 9 // 3 * step + column % 3
+    spots = grid(band, stride * step, -(-width // stride), stride)
+    return (scratch(channels * pitch), columns, spots), step, pitch
 
 
 @helper
-def _spot(y: int, x: int, stride: int, part: int) -> int:
-    return (y * stride + (x & (stride - 1))) * part + (x >> (stride - 1))
-
-
-@helper
-def _copy_block(
-    maps: Array, block: int, floor: float, to: Array, stride: int, part: int, plane: int
+def _read_window(
+    terms: Array,
+    shape: Shape,
+    floor: float,
+    window: tuple[Tile, int, int],
+    block: int,
+    first: int,
+    last: int,
 ) -> None:
-    _, channels, height, width, _ = maps.shape
-    for channel in range(channels):
-        for y in range(height):
-            start = ((block * channels + channel) * height + y) * width
-            for x in range(width):
-                value = load(maps, start + x)
-                at = channel * plane + _spot(y + 1, x + 1, stride, part)
-                store(to, at, if_less(value, floor, floor, value))
+    """Rows `first` to `last`, and one more on either side."""
+    (buffer, _, _), step, pitch = window
+    for y in range(first - 1, last + 2):
+        read_or_clear_line(terms, shape, block, y, floor, buffer, (y - first + 1) * step + 1, pitch)
 
 
 @kernel
-def dense(maps: Array, weight: Array, floor: float, stride: int, out: Array, sums: Array) -> None:
-    """`weight` is (out, in * 9), and `sums` is as in `pointwise`."""
-    for worker in prange(len(sums)):
-        channels, height = out.shape[1:3]
-        part, plane, offsets = _layout(maps, out, stride)
-        weights, bordered = padded(weight), scratch(maps.shape[1] * plane, 0.0)
-        rows, moments = scratch(4 * part, 0.0), scratch(2 * channels, 0.0)
-        items = share(worker, len(sums), len(maps) * height)
-        for item in items:
-            block, y = divmod(item, height)
-            if y == 0 or item == items.start:
-                _copy_block(maps, block, floor, bordered, stride, part, plane)
-            start = _spot(y * stride, 0, stride, part)
-            write_row(weights, bordered, offsets, start, out, block, y, rows, moments)
-            if y == height - 1 or item + 1 == items.stop:
-                add_moments(moments, sums[worker])
-
-
-@helper
-def _add_group(buffer: Array, at: int, group: Array) -> None:
-    store(buffer, at, load_group(buffer, at) + group)
-
-
-@kernel
-def dense_backward(
-    maps: Array,
+def dense(
+    terms: Array,
+    sides: tuple[int, int],
     weight: Array,
     floor: float,
     stride: int,
     out: Array,
-    grad: Array,
-    keep: Array,
+    sums: Array,
+) -> None:
+    """`sides` are the input's, `weight` is (out, in * 9), and `sums` is as in `pointwise`."""
+    for worker in prange(len(sums)):
+        (blocks, height, outputs, width, _), depth = out.shape, weight.shape[1]
+        shape, band = (sides[0], depth // 9, sides[1]), min(height, -(-_BAND_PIXELS // width))
+        weights = interleaved(weight, spaced(outputs, depth), spaced(depth, 1))
+        window, moments = _new_window(shape, stride, band), new_moments(outputs)
+        buffer, columns, spots = window[0]
+        target = out, spaced(outputs, width), grid(band, outputs * width, width, 1)
+        streams = with_terms(new_streams(), terms, stride * shape[1] * shape[2], band)
+        streams = with_maps(streams, address(out, 0), outputs * width, band)
+        bands = -(-height // band)
+        for item in share(worker, len(sums), blocks * bands):
+            block, top = item // bands, item % bands * band
+            count, line = min(band, height - top), block * height + top
+            _read_window(terms, shape, floor, window, block, top * stride, (top + count - 1) * stride)
+            source, start = (buffer, columns, spots[: count * width]), line * outputs * width
+            multiply(weights, source, 0, target, start, moments, (streams, line, count))
+            move_moments(moments, sums[worker])
+
+
+@helper
+def _transposed(
+    weight: Array, stride: int, phase: int, step: int, pitch: int
+) -> tuple[Array, Array]:
+    """The weights that reach the inputs of one phase, and the offsets of their gradients.
+
+    An input's phase is (y % stride, x % stride), as one number. At stride 2 each has its own taps.
+    """
+    outputs, depth = weight.shape
+    taps, offsets, count = spaced(9 * outputs, 0), spaced(9 * outputs, 0), 0
+    for column in range(9 * outputs):
+        channel, tap = divmod(column, 9)
+        down, right = phase // stride + 1 - tap // 3, phase % stride + 1 - tap % 3
+        if down % stride == 0 and right % stride == 0:
+            taps[count] = channel * depth + tap
+            offsets[count] = channel * pitch + (down // stride + 1) * step + right // stride + 1
+            count += 1
+    return interleaved(weight, spaced(depth // 9, 9), taps[:count]), offsets[:count]
+
+
+@kernel
+def dense_backward(
     terms: Array,
+    sides: tuple[int, int],
+    weight: Array,
+    floor: float,
+    stride: int,
+    grad: Array,
+    blocks: int,
     grad_maps: Array,
     grad_weight: Array,
 ) -> None:
     """As `pointwise_backward`. An empty `grad_maps` is left out, as images need none."""
     workers = len(grad_weight)
     for worker in prange(workers):
-        _, channels, height, width, _ = out.shape
-        part, plane, offsets = _layout(maps, out, stride)
-        wide = round_up(width)
-        band = min(height, max(1, _BAND // wide))
-        transposed, rows = padded(weight.T), spaced(round_up(channels), band * wide + GROUP)
-        bordered = scratch(maps.shape[1] * plane, 0.0)
-        spread = scratch(maps.shape[1] * plane if grad_maps.size else 0, 0.0)
-        grad_out = scratch(len(rows) * (band * wide + GROUP), 0.0)
-        totals, spots = scratch(len(rows) * len(offsets), 0.0), spaced(band * wide, 1)
-        for block in share(worker, workers, len(maps)):
-            _copy_block(maps, block, floor, bordered, stride, part, plane)
-            for top in range(0, height, band):
-                length = min(band, height - top) * wide
-                for pixel in range(length):
-                    spots[pixel] = _spot((top + pixel // wide) * stride, 0, stride, part)
-                    spots[pixel] += pixel % wide
-                for channel in range(channels):
-                    factor = load(keep, block) * terms[channel, 0]
-                    slope, offset = terms[channel, 1], terms[channel, 2]
-                    for y in range(length // wide):
-                        start = ((block * channels + channel) * height + top + y) * width
-                        for x in range(width):
-                            value = load(out, start + x) * slope + offset
-                            value = value + load(grad, start + x) * factor
-                            store(grad_out, rows[channel] + y * wide + x, value)
-                add_outer_products(grad_out, rows, bordered, offsets, spots[:length], totals)
-                for pixel in range(0, length if grad_maps.size else 0, GROUP):
-                    spot = np.int64(spots[pixel])
-                    for first in range(0, len(offsets), 4):
-                        a, b, c, d = four_rows(transposed, first, grad_out, rows, pixel)
-                        _add_group(spread, offsets[first] + spot, a)
-                        _add_group(spread, offsets[first + 1] + spot, b)
-                        _add_group(spread, offsets[first + 2] + spot, c)
-                        _add_group(spread, offsets[first + 3] + spot, d)
-            for channel in range(maps.shape[1] if grad_maps.size else 0):
-                for y in range(maps.shape[2]):
-                    start = ((block * maps.shape[1] + channel) * maps.shape[2] + y) * maps.shape[3]
-                    for x in range(maps.shape[3]):
-                        at = channel * plane + _spot(y + 1, x + 1, stride, part)
-                        passed = if_less(floor, load(bordered, at), load(spread, at), 0.0)
-                        store(grad_maps, start + x, passed)
-                        store(spread, at, zero_pixel())
-        sum_totals(totals, grad_weight[worker])
+        outputs, channels = weight.shape[0], weight.shape[1] // 9
+        height, width = -(-sides[0] // stride), -(-sides[1] // stride)
+        shape, out_shape = (sides[0], channels, sides[1]), (height, outputs, width)
+        band, line_pixels = min(height, -(-_BAND_PIXELS // width)), channels * sides[1]
+        window, grad_window = _new_window(shape, stride, band), _new_window(out_shape, 1, band)
+        (buffer, _, spots), step, pitch = grad_window
+        centres, rows = grid(outputs, pitch, 1, 0), spaced(channels, sides[1])
+        for channel in range(outputs):
+            centres[channel] += step + 1
+        phases = [_transposed(weight, stride, phase, step, pitch) for phase in range(stride**2)]
+        totals, bands = new_totals(weight), -(-height // band)
+        streams = with_terms(new_streams(), terms, stride * line_pixels, band)
+        streams = with_terms(streams, grad, outputs * width, band + 1)
+        streams = with_maps(streams, address(grad_maps, 0), stride * line_pixels, band)
+        for item in share(worker, workers, blocks * bands):
+            block, top = item // bands, item % bands * band
+            count, first = min(band, height - top), top * stride
+            _read_window(terms, shape, floor, window, block, first, (top + count - 1) * stride)
+            _read_window(grad, out_shape, -np.inf, grad_window, block, top, top + count - 1)
+            add_outer_products((buffer, centres, spots[: count * width]), window[0], 0, totals)
+            if not grad_maps.size:
+                continue
+            lines = min(count * stride, sides[0] - first)
+            start = (block * sides[0] + first) * line_pixels
+            for phase in range(stride**2):
+                (weights, offsets), (y, x) = phases[phase], divmod(phase, stride)
+                down, across = -((y - lines) // stride), -((x - sides[1]) // stride)
+                source = buffer, offsets, grid(down, step, across, 1)
+                target = grad_maps, rows, grid(down, stride * line_pixels, across, stride)
+                upcoming = streams, block * height + top, count if phase == stride**2 - 1 else 0
+                at = start + y * line_pixels + x
+                multiply(weights, source, 0, target, at, buffer[:0], upcoming)
+            for y in range(lines):
+                at, read = start + y * line_pixels, (y + 1) * window[1] + 1
+                mask_line(window[0][0], read, window[2], floor, grad_maps, rows, at, sides[1])
+        write_totals(totals, grad_weight[worker])

@@ -1,6 +1,7 @@
 """BatchNorm, from the sums that the convolution before it has already taken.
 
-`moments` is (2, channels) float32: the mean and the biased variance that normalise the maps.
+`statistics` is (4, channels) float32: the slope and the offset that normalise the maps, and the
+mean and the inverse deviation that those come from.
 """
 
 import numpy as np
@@ -8,91 +9,92 @@ from numba import prange
 
 from evo_nas.kernels.cpu.simd import (
     Array,
+    inlined,
     kernel,
     load,
     serial_kernel,
     share,
     store,
-    sum_lanes,
     zero_pixel,
 )
+from evo_nas.kernels.cpu.tiles import move_moments, new_moments
+
+SLOPE, OFFSET, MEAN, INVERSE_STD = range(4)
 
 
 @serial_kernel
-def batch_moments(sums: Array, count: int) -> Array:
-    moments = np.empty((2, sums.shape[1]), np.float32)
-    for channel in range(sums.shape[1]):
-        mean = sums[:, channel, 0].sum() / count
-        moments[0, channel] = mean
-        moments[1, channel] = max(sums[:, channel, 1].sum() / count - mean * mean, 0.0)
-    return moments
+def statistics_of(
+    sums: Array,
+    count: int,
+    eps: float,
+    weight: Array,
+    bias: Array,
+    momentum: float,
+    means: Array,
+    variances: Array,
+) -> Array:
+    """With a `count` of zero it uses the running `means` and `variances`.
 
-
-@serial_kernel
-def track_moments(moments: Array, count: int, momentum: float, mean: Array, var: Array) -> None:
-    for channel in range(len(mean)):
-        mean[channel] += momentum * (moments[0, channel] - mean[channel])
-        var[channel] += momentum * (moments[1, channel] * count / (count - 1) - var[channel])
-
-
-@serial_kernel
-def as_affine(moments: Array, eps: float, weight: Array, bias: Array) -> Array:
-    """BatchNorm as (2, channels): a slope and an offset."""
-    affine = np.empty_like(moments)
+    Otherwise it updates them, unless they are empty.
+    """
+    statistics = np.empty((4, len(weight)), np.float32)
     for channel in range(len(weight)):
-        affine[0, channel] = slope = weight[channel] / np.sqrt(moments[1, channel] + eps)
-        affine[1, channel] = bias[channel] - moments[0, channel] * slope
-    return affine
+        if count:
+            mean = sums[:, channel, 0].sum() / count
+            variance = max(sums[:, channel, 1].sum() / count - mean * mean, 0.0)
+            if len(means):
+                means[channel] += momentum * (mean - means[channel])
+                unbiased = variance * count / (count - 1)
+                variances[channel] += momentum * (unbiased - variances[channel])
+        else:
+            mean, variance = means[channel], variances[channel]
+        statistics[INVERSE_STD, channel] = inverse_std = 1 / np.sqrt(variance + eps)
+        statistics[SLOPE, channel] = slope = weight[channel] * inverse_std
+        statistics[OFFSET, channel], statistics[MEAN, channel] = bias[channel] - mean * slope, mean
+    return statistics
 
 
-@kernel
-def normalise(
-    maps: Array, affine: Array, keep: Array, addend: Array, out: Array, workers: int
+@inlined
+def add_gradient_sums(
+    maps: Array, grad: Array, at: int, width: int, mean: float, keep: Array, to: Array, channel: int
 ) -> None:
-    """out = addend + keep * BatchNorm(maps). `out` may be `maps`; an empty `addend` means zero."""
-    for worker in prange(workers):
-        blocks, channels, height, width, _ = maps.shape
-        for plane in share(worker, workers, blocks * channels):
-            channel, factor = plane % channels, load(keep, plane // channels)
-            slope, offset = factor * affine[0, channel], factor * affine[1, channel]
-            for at in range(plane * height * width, (plane + 1) * height * width):
-                value = load(maps, at) * slope + offset
-                store(out, at, value + load(addend, at) if addend.size else value)
+    total = products = zero_pixel()
+    for x in range(at, at + width):
+        value = load(grad, x)
+        total, products = total + value, products + value * (load(maps, x) - mean)
+    store(to, 2 * channel, load(to, 2 * channel) + total * keep)
+    store(to, 2 * channel + 1, load(to, 2 * channel + 1) + products * keep)
 
 
 @kernel
-def gradient_sums(maps: Array, moments: Array, keep: Array, grad: Array, sums: Array) -> None:
+def gradient_sums(maps: Array, statistics: Array, keep: Array, grad: Array, sums: Array) -> None:
     """Add the sums of keep * grad, and of that times maps - mean, to (workers, channels, 2)."""
     for worker in prange(len(sums)):
-        blocks, channels, height, width, _ = maps.shape
-        for plane in share(worker, len(sums), blocks * channels):
-            channel, factor = plane % channels, load(keep, plane // channels)
-            mean = moments[0, channel]
-            total = products = zero_pixel()
-            for at in range(plane * height * width, (plane + 1) * height * width):
-                value = load(grad, at)
-                total, products = total + value, products + value * (load(maps, at) - mean)
-            sums[worker, channel, 0] += sum_lanes(total * factor)
-            sums[worker, channel, 1] += sum_lanes(products * factor)
+        blocks, height, channels, width, _ = maps.shape
+        moments, lines = new_moments(channels), share(worker, len(sums), blocks * height)
+        for line in lines:
+            factor = load(keep, line // height)
+            for channel in range(channels):
+                at, mean = (line * channels + channel) * width, statistics[MEAN, channel]
+                add_gradient_sums(maps, grad, at, width, mean, factor, moments, channel)
+            if (line + 1) % height == 0 or line + 1 == lines.stop:
+                move_moments(moments, sums[worker])
 
 
 @serial_kernel
-def gradient_terms(
-    sums: Array, moments: Array, eps: float, weight: Array, value_share: float
-) -> tuple[Array, Array, Array]:
-    """The terms (a, b, c) of each channel, and the gradients of the weight and the bias.
+def gradients(sums: Array, statistics: Array, count: int) -> tuple[Array, Array, Array, Array]:
+    """The input's gradient is a sum of two SCALED terms: of the output's, and of the input itself.
 
-    The input's gradient is a * keep * grad + b * input + c. `value_share` is what one value counts
-    for in the moments: zero where they are running ones.
+    This returns the slopes and offsets of each, and the gradients of the weight and the bias.
     """
-    terms = np.empty((len(weight), 3), np.float32)
-    grad_weight, grad_bias = np.empty_like(weight), np.empty_like(weight)
-    for channel in range(len(weight)):
+    channels, value_share = statistics.shape[1], 1 / count if count else 0.0
+    of_grad, of_maps = np.zeros((2, channels), np.float32), np.empty((2, channels), np.float32)
+    grad_weight, grad_bias = np.empty(channels, np.float32), np.empty(channels, np.float32)
+    for channel in range(channels):
         total, products = sums[:, channel, 0].sum(), sums[:, channel, 1].sum()
-        inverse_std = 1 / np.sqrt(moments[1, channel] + eps)
-        scale = weight[channel] * inverse_std
+        scale, inverse_std = statistics[SLOPE, channel], statistics[INVERSE_STD, channel]
         slope = -scale * inverse_std * inverse_std * products * value_share
-        terms[channel, 0], terms[channel, 1] = scale, slope
-        terms[channel, 2] = -scale * total * value_share - slope * moments[0, channel]
+        of_grad[SLOPE, channel], of_maps[SLOPE, channel] = scale, slope
+        of_maps[OFFSET, channel] = -scale * total * value_share - slope * statistics[MEAN, channel]
         grad_weight[channel], grad_bias[channel] = products * inverse_std, total
-    return terms, grad_weight, grad_bias
+    return of_grad, of_maps, grad_weight, grad_bias

@@ -1,159 +1,234 @@
 """Half of a separable convolution in one pass over memory: ReLU, depthwise, then pointwise.
 
-The BatchNorm before it is applied as the input is read, as `affine`, (2, channels): a slope and an
-offset. `present` keeps the lanes past the end of the batch at zero.
+The rows under the depthwise filter wait in a ring, so that each is read from memory once. A band
+here never spans two blocks.
 """
 
 import numpy as np
 from numba import prange
 
+from evo_nas.kernels.cpu.pointwise import lines_in_band, new_band
 from evo_nas.kernels.cpu.simd import (
     GROUP,
     Array,
+    add_products,
+    address,
     helper,
     if_less,
+    inlined,
     kernel,
     load,
+    load_float,
     load_group,
-    prefetch,
     round_up,
     scratch,
     share,
     store,
     sum_lanes,
-    sum_pixels,
     zero_group,
-    zero_pixel,
 )
-from evo_nas.kernels.cpu.tiles import add_moments, padded, spaced, write_row
-from evo_nas.kernels.cpu.windows import bordered_plane, copy_plane
+from evo_nas.kernels.cpu.norm import add_gradient_sums
+from evo_nas.kernels.cpu.terms import EXTRA, KEEP, VALUES, clear_line, read_line, read_or_clear_line
+from evo_nas.kernels.cpu.tiles import (
+    add_outer_products,
+    grid,
+    interleaved,
+    move_moments,
+    multiply,
+    new_moments,
+    new_streams,
+    new_totals,
+    pitch_of,
+    spaced,
+    with_maps,
+    with_terms,
+    write_totals,
+)
 
-# A band's depthwise results, for all channels, stay within a core's L2 cache.
-_BAND_PIXELS = 6144
+# A buffer, the pixels between its channels, and where each row from -size on begins.
+Ring = tuple[Array, int, Array]
 
 
 @helper
-def _depthwise_band(
-    bordered: Array, stride: int, filters: Array, rows: int, tile: Array, start: int, wide: int
+def _new_ring(height: int, channels: int, width: int, size: int) -> Ring:
+    slots, stride = lines_in_band(width) + size - 1, round_up(width) + size - 1
+    pitch = slots * stride | 1
+    return scratch(channels * pitch), pitch, grid(height // slots + 4, 0, slots, stride)
+
+
+@inlined
+def _convolve_row(
+    ring: Ring, y: int, filters: Array, channel: int, size: int, to: Array, at: int, width: int
 ) -> None:
-    """Two rows at a time, as four sums alone would wait on each other."""
-    size = len(filters)
-    for y in range(0, rows, 2):
-        for x in range(0, wide, GROUP):
-            upper = lower = zero_group()
-            for i in range(size):
-                for j in range(size):
-                    at = (y + i) * stride + x + j
-                    upper = upper + load_group(bordered, at) * filters[i, j]
-                    lower = lower + load_group(bordered, at + stride) * filters[i, j]
-            store(tile, start + y * wide + x, upper)
-            store(tile, start + (y + 1) * wide + x, lower)
+    """Three sums take turns, as one would wait for itself."""
+    buffer, pitch, rows = ring
+    for x in range(0, width, GROUP):
+        a = b = c = zero_group()
+        for i in range(size):
+            corner = channel * pitch + rows[np.uintp(y + i + size - size // 2)] + x
+            for j in range(size):
+                tap = load_float(filters, (channel * size + i) * size + j)
+                a, b, c = b, c, a + load_group(buffer, corner + j) * tap
+        store(to, at + x, a + b + c)
+
+
+@helper
+def _convolve(
+    ring: Ring, top: int, count: int, filters: Array, to: Array, start: int, width: int
+) -> None:
+    channels, size, pitch = len(filters), filters.shape[2], pitch_of(width)
+    for channel in range(channels):
+        for y in range(count):
+            at = start + (y * channels + channel) * pitch
+            # With a constant size the loops unroll, and neighbouring taps share their loads.
+            if size == 3:
+                _convolve_row(ring, top + y, filters, channel, 3, to, at, width)
+            else:
+                _convolve_row(ring, top + y, filters, channel, 5, to, at, width)
 
 
 @kernel
 def separable(
-    maps: Array,
-    affine: Array,
-    present: Array,
-    filters: Array,
-    weight: Array,
-    middle: Array,
-    out: Array,
-    sums: Array,
+    terms: Array, filters: Array, weight: Array, middle: Array, out: Array, sums: Array
 ) -> None:
-    """`middle`, unless empty, receives the depthwise result. `sums` is as in `pointwise`."""
+    """`filters` are 3 or 5 wide, and `sums` is as in `pointwise`.
+
+    `middle`, unless empty, receives the depthwise result, in rows of `pitch_of(width)`.
+    """
     for worker in prange(len(sums)):
-        blocks, channels, height, width, _ = maps.shape
-        wide, border = round_up(width), filters.shape[2] // 2
-        bands = min(-(-channels * wide * height // _BAND_PIXELS), (height + 1) // 2)
-        band = (-(-height // bands) + 1) // 2 * 2
-        bands, stride = -(-height // band), wide + 2 * border
-        weights, offsets = padded(weight), spaced(channels, band * wide + GROUP)
-        bordered = scratch((band + 2 * border) * stride, 0.0)
-        tile = scratch(channels * (band * wide + GROUP), 0.0)
-        rows, moments = scratch(4 * wide, 0.0), scratch(2 * channels, 0.0)
-        for item in share(worker, len(sums), blocks * bands):
+        (blocks, height, channels, width, _), size = out.shape, filters.shape[2]
+        shape, border = (height, channels, width), size // 2
+        band, line_pixels = lines_in_band(width), channels * pitch_of(width)
+        weights = interleaved(weight, spaced(channels, channels), spaced(channels, 1))
+        (tile, columns, spots), moments = new_band(channels, width), new_moments(channels)
+        target = out, spaced(channels, width), grid(band, channels * width, width, 1)
+        buffer, pitch, rows = ring = _new_ring(height, channels, width, size)
+        streams = with_terms(new_streams(), terms, channels * width, band + border)
+        streams = with_maps(streams, address(out, 0), channels * width, band)
+        if middle.size:
+            tile = middle.ravel()
+            streams = with_maps(streams, address(middle, 0), line_pixels, band)
+        bands = -(-height // band)
+        items = share(worker, len(sums), blocks * bands)
+        for item in items:
             block, top = item // bands, item % bands * band
-            count = min(band, height - top)
-            for channel in range(channels):
-                plane = (block * channels + channel) * height
-                slope, offset = affine[0, channel], load(present, block) * affine[1, channel]
-                for y in range(top - border, top + band + border):
-                    source, target = (plane + y) * width, (y - top + border) * stride + border
-                    if 0 <= y < height:
-                        for x in range(width):
-                            prefetch(maps, source + height * width + x)
-                            value = load(maps, source + x) * slope + offset
-                            store(bordered, target + x, if_less(value, 0.0, 0.0, value))
-                    else:
-                        for x in range(width):
-                            store(bordered, target + x, zero_pixel())
-                start = np.int64(offsets[channel])
-                _depthwise_band(bordered, stride, filters[channel, 0], count, tile, start, wide)
-                for y in range(count if middle.size else 0):
-                    for x in range(width):
-                        store(
-                            middle, (plane + top + y) * width + x, load(tile, start + y * wide + x)
-                        )
-            for y in range(count):
-                write_row(weights, tile, offsets, y * wide, out, block, top + y, rows, moments)
-            add_moments(moments, sums[worker])
+            count, line = min(band, height - top), block * height + top
+            first = top + border if top and item > items.start else top - border
+            for y in range(first, top + count + border):
+                at = rows[y + size] + border
+                read_or_clear_line(terms, shape, block, y, 0.0, buffer, at, pitch)
+            start = line * line_pixels if middle.size else 0
+            _convolve(ring, top, count, filters, tile, start, width)
+            source, at = (tile, columns, spots[: count * width]), line * channels * width
+            multiply(weights, source, start, target, at, moments, (streams, line, count))
+            move_moments(moments, sums[worker])
+
+
+@inlined
+def _convolve_row_backward(
+    ring: Ring,
+    y: int,
+    filters: Array,
+    channel: int,
+    size: int,
+    taps: Array,
+    inputs: Array,
+    width: int,
+) -> None:
+    buffer, pitch, rows = ring
+    start = channel * pitch_of(width)
+    for x in range(0, width, GROUP):
+        active = load_group(inputs, start + x)
+        a = b = zero_group()
+        for i in range(size):
+            corner = channel * pitch + rows[np.uintp(y - i + size + size // 2)] + x + size - 1
+            for j in range(size):
+                window, tap = load_group(buffer, corner - j), (channel * size + i) * size + j
+                a, b = b, a + window * load_float(filters, tap)
+                store(taps, tap, add_products(load(taps, tap), window, active))
+        store(inputs, start + x, if_less(0.0, active, a + b, 0.0))
+
+
+@helper
+def _convolve_backward(
+    ring: Ring, y: int, filters: Array, taps: Array, inputs: Array, width: int
+) -> None:
+    """Turn one line of `inputs` into its gradient, and add to that of the filters in `taps`."""
+    for channel in range(len(filters)):
+        if filters.shape[2] == 3:
+            _convolve_row_backward(ring, y, filters, channel, 3, taps, inputs, width)
+        else:
+            _convolve_row_backward(ring, y, filters, channel, 5, taps, inputs, width)
 
 
 @kernel
-def depthwise_backward(
-    maps: Array,
-    affine: Array,
-    present: Array,
-    mean: Array,
+def separable_backward(
+    terms: Array,
     filters: Array,
+    weight: Array,
+    middle: Array,
     grad: Array,
     grad_maps: Array,
     grad_filters: Array,
+    grad_weight: Array,
     sums: Array,
 ) -> None:
-    """Both gradients from one read of `grad`. `grad_maps` is for the maps after `affine`.
+    """`terms` is one SCALED term, and `sums` receives its BatchNorm's `norm.gradient_sums`.
 
-    `grad_filters` is (blocks, *filters.shape), and `sums` is as in `norm.gradient_sums`.
+    The last three have a part for each worker.
     """
     for worker in prange(len(sums)):
-        blocks, channels, height, width, _ = maps.shape
-        size = filters.shape[2]
-        bordered, stride = bordered_plane(maps, size, 0.0)
-        inputs, row = scratch(round_up(width), 0.0), scratch(round_up(width), 0.0)
-        taps = scratch(size * size, 0.0)
-        for plane in share(worker, len(sums), blocks * channels):
-            copy_plane(grad, plane, bordered, stride, size)
-            channel = plane % channels
-            slope, centre = affine[0, channel], mean[channel]
-            offset = load(present, plane // channels) * affine[1, channel]
-            grad_total = products = zero_pixel()
-            for y in range(height):
-                start = (plane * height + y) * width
+        (blocks, height, channels, width, _), size = grad_maps.shape, filters.shape[2]
+        shape, border = (height, channels, width), size // 2
+        band, pitch = lines_in_band(width), pitch_of(width)
+        weights = interleaved(weight, spaced(channels, 1), spaced(channels, channels))
+        (tile, columns, spots), totals = new_band(channels, width), new_totals(weight)
+        buffer, ring_pitch, rows = ring = _new_ring(height, channels, width, size)
+        target = buffer, spaced(channels, ring_pitch), spaced(band * width, 1)
+        inputs, taps = scratch(channels * pitch), scratch(filters.size)
+        moments = new_moments(channels)
+        streams = with_terms(new_streams(), terms, channels * width, -border)
+        streams = with_maps(streams, address(grad_maps, 0), channels * width, -border)
+        streams = with_terms(streams, grad, channels * width, band)
+        streams = with_maps(streams, address(middle, 0), channels * pitch, band)
+        bands = -(-height // band)
+        items = share(worker, len(sums), blocks * bands)
+        # Rows wait for those below them, so a worker first makes those that its neighbour left.
+        lead_in = min(items.start % bands, -(-2 * border // band)) if len(items) else 0
+        for item in range(items.start - lead_in, items.stop):
+            block, top = item // bands, item % bands * band
+            count, line = min(band, height - top), block * height + top
+            for y in range(-border, 0 if top == 0 else -border):
+                clear_line(channels, width, buffer, rows[y + size] + border, ring_pitch)
+            for y in range(count):
+                read_line(grad, shape, line + y, -np.inf, tile, y * channels * pitch, pitch)
                 for x in range(width):
-                    value = load(maps, start + x) * slope + offset
-                    store(inputs, x, if_less(value, 0.0, 0.0, value))
-                for x in range(0, width, GROUP):
-                    for ahead in range(GROUP):
-                        prefetch(grad, start + height * width + x + ahead)
-                        prefetch(maps, start + 2 * width + x + ahead)
-                    active, total = load_group(inputs, x), zero_group()
-                    corner = (y + size - 1) * stride + x + size - 1
-                    for i in range(size):
-                        for j in range(size):
-                            window = load_group(bordered, corner - i * stride - j)
-                            total = total + window * filters[channel, 0, i, j]
-                            tap = i * size + j
-                            store(taps, tap, load(taps, tap) + sum_pixels(window * active))
-                    store(row, x, if_less(0.0, active, total, 0.0))
-                for x in range(width):
-                    value = load(row, x)
-                    store(grad_maps, start + x, value)
-                    grad_total = grad_total + value
-                    products = products + value * (load(maps, start + x) - centre)
-            sums[worker, channel, 0] += sum_lanes(grad_total)
-            sums[worker, channel, 1] += sum_lanes(products)
-            for tap in range(size * size):
-                i, j = divmod(tap, size)
-                grad_filters[plane // channels, channel, 0, i, j] = sum_lanes(load(taps, tap))
-                store(taps, tap, zero_pixel())
+                    target[2][y * width + x] = rows[top + y + size] + border + x
+            grad_out = tile, columns, spots[: count * width]
+            multiply(weights, grad_out, 0, target, 0, tile[:0], (streams, line, count))
+            if item < items.start:
+                continue
+            source = middle.ravel(), columns, spots
+            add_outer_products(grad_out, source, line * channels * pitch, totals)
+            end = top + count - border if top + count < height else height
+            for y in range(top - border, end):
+                if y + border >= height:
+                    clear_line(channels, width, buffer, rows[y + border + size] + border, ring_pitch)
+                if y < 0:
+                    continue
+                read_line(terms, shape, block * height + y, 0.0, inputs, 0, pitch)
+                _convolve_backward(ring, y, filters, taps, inputs, width)
+                keep = load(terms[0, KEEP], block)
+                for channel in range(channels):
+                    at = ((block * height + y) * channels + channel) * width
+                    for x in range(width):
+                        store(grad_maps, at + x, load(inputs, channel * pitch + x))
+                    mean = load_float(terms[0, EXTRA], 2 * channels + channel)
+                    add_gradient_sums(
+                        terms[0, VALUES], grad_maps, at, width, mean, keep, moments, channel
+                    )
+            move_moments(moments, sums[worker])
+        write_totals(totals, grad_weight[worker])
+        flat = grad_filters[worker].ravel()
+        for tap in range(filters.size):
+            flat[tap] = sum_lanes(load(taps, tap))

@@ -1,9 +1,9 @@
 """Explicit SIMD values for Numba, whose auto-vectoriser cannot keep a tile in registers.
 
 A *pixel* is LANES floats: one position of one channel in LANES images. A *group* is GROUP pixels.
-Indices count pixels from the start of a contiguous array, and nothing checks bounds. In arithmetic
-the narrower operand repeats to the width of the wider. LLVM maps the vectors to the host's
-instructions, so nothing here names a processor.
+Indices count pixels from the start of a contiguous array, or from an address, and nothing checks
+bounds. In arithmetic the narrower operand repeats to the width of the wider. LLVM maps the vectors
+to the host's instructions, so nothing here names a processor.
 """
 
 import operator
@@ -18,6 +18,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
 GROUP = 4
+PIXEL_BYTES = 4 * LANES
 
 Array = np.ndarray[Any, np.dtype[Any]]
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
@@ -101,11 +102,39 @@ def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     return _lanewise(emit, left, right, then, otherwise)
 
 
+def _floats(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.Integer):
+        return builder.inttoptr(value, _FLOAT.as_pointer())
+    return context.make_array(kind)(context, builder, value).data
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any, vector: Vector) -> Any:
     """A pointer to `vector` at (array, pixel index), the first two arguments of an intrinsic."""
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    data = _floats(context, builder, signature.args[0], values[0])
     offset = builder.mul(values[1], values[1].type(LANES))
     return builder.bitcast(builder.gep(data, [offset]), vector.llvm.as_pointer())
+
+
+@intrinsic
+def address(_: Any, array: Any, index: Any) -> Any:
+    """It does not keep the array alive."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = _address(context, builder, signature, values, _PIXEL)
+        return builder.ptrtoint(pointer, values[1].type)
+
+    return types.intp(array, types.intp), generate
+
+
+@intrinsic
+def load_float(_: Any, array: Any, index: Any) -> Any:
+    """Here the index counts floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = _floats(context, builder, signature.args[0], values[0])
+        return builder.load(builder.gep(data, [values[1]]), typ=_FLOAT)
+
+    return types.float32(array, types.intp), generate
 
 
 def _define_load(vector: Vector) -> Any:
@@ -154,41 +183,74 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def join(_: Any, first: Any, second: Any) -> Any:
-    """Two vectors of one width, end to end."""
-    result = Vector(2 * first.width)
+def join(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Four vectors of one width, end to end."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _shuffle(builder, values[0], values[1], list(range(result.width)))
+        pairs = values[:2], values[2:]
+        halves = [_shuffle(builder, *pair, list(range(2 * a.width))) for pair in pairs]
+        return _shuffle(builder, *halves, list(range(4 * a.width)))
 
-    return result(first, second), generate
-
-
-def _fold(builder: Any, value: Any, width: int) -> Any:
-    while (half := value.type.count // 2) >= width:
-        low = _shuffle(builder, value, value, list(range(half)))
-        high = _shuffle(builder, value, value, list(range(half, 2 * half)))
-        value = builder.fadd(low, high, flags=["contract"])
-    return value
+    return Vector(4 * a.width)(a, b, c, d), generate
 
 
 @intrinsic
-def sum_pixels(_: Any, group: Any) -> Any:
-    return _PIXEL(group), lambda _, builder, __, values: _fold(builder, values[0], LANES)
+def split(_: Any, group: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = [list(range(at, at + LANES)) for at in range(0, group.width, LANES)]
+        pixels = [_shuffle(builder, values[0], values[0], each) for each in lanes]
+        return context.make_tuple(builder, signature.return_type, pixels)
+
+    return types.UniTuple(_PIXEL, GROUP)(group), generate
+
+
+@intrinsic
+def sum_each_pixel(_: Any, vector: Any) -> Any:
+    """LANES pixels become one, which holds the sum of each."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        starts = range(0, vector.width, LANES)
+        parts = [_shuffle(builder, *values * 2, list(range(at, at + LANES))) for at in starts]
+        even, odd = (list(range(first, 2 * LANES, 2)) for first in (0, 1))
+        while len(parts) > 1:
+            parts = [
+                builder.fadd(_shuffle(builder, *pair, even), _shuffle(builder, *pair, odd))
+                for pair in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        return parts[0]
+
+    return _PIXEL(vector), generate
 
 
 @intrinsic
 def sum_lanes(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.extract_element(_fold(builder, values[0], 1), _INT(0))
+        value = values[0]
+        while half := value.type.count // 2:
+            low = _shuffle(builder, value, value, list(range(half)))
+            value = builder.fadd(low, _shuffle(builder, value, value, list(range(half, 2 * half))))
+        return builder.extract_element(value, _INT(0))
 
     return types.float32(vector), generate
 
 
+@inlined
+def add_products(total: Array, left: Array, right: Array) -> Array:
+    """Add to a pixel the products of two groups' pixels."""
+    (a, b, c, d), (p, q, r, s) = split(left), split(right)
+    return total + a * p + b * q + c * r + d * s
+
+
+@inlined
+def larger(least: Array | float, value: Array) -> Array:
+    """A NaN in `value` stays."""
+    return if_less(value, least, least, value)
+
+
 @helper
-def scratch(pixels: int, fill: float) -> Array:
-    """A buffer that starts on a cache line, so that no pixel straddles two."""
-    buffer = np.full((pixels + 1) * LANES, fill, np.float32)
+def scratch(pixels: int) -> Array:
+    """Zeros that start on a cache line, so that no pixel straddles two."""
+    buffer = np.zeros((pixels + 1) * LANES, np.float32)
     return buffer[(-np.int64(buffer.ctypes.data) // 4) % LANES :]
 
 

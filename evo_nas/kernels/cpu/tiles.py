@@ -1,140 +1,228 @@
 """Matrix products on pixels, with four rows of a group in registers.
 
-An operand's rows lie in one buffer at `offsets`. They may overlap, as a window's taps do.
+A `Tile` is a matrix of pixels in a buffer: an entry lies at its row's offset plus its column's
+spot. Rows may overlap, as a window's taps do. Where fewer than four rows or columns are left, the
+last one is repeated.
 """
 
 import numpy as np
 
 from evo_nas.kernels.cpu.simd import (
     GROUP,
+    LANES,
     Array,
+    add_products,
+    address,
     helper,
     inlined,
     join,
     load,
-    load_group,
+    load_float,
     prefetch,
     round_up,
+    scratch,
+    serial_kernel,
+    split,
     store,
+    sum_each_pixel,
     sum_lanes,
     zero_group,
     zero_pixel,
 )
+from evo_nas.kernels.cpu.terms import KIND, SCALED, VALUES
+
+Tile = tuple[Array, Array, Array]
+Four = tuple[int, int, int, int]
 
 
 @helper
-def padded(weight: Array) -> Array:
-    """Add zero rows up to a multiple of four."""
-    result = np.zeros((round_up(weight.shape[0]), weight.shape[1]), np.float32)
-    for i in range(weight.shape[0]):
-        for j in range(weight.shape[1]):
-            result[i, j] = weight[i, j]
-    return result
+def grid(rows: int, row_step: int, columns: int, column_step: int) -> Array:
+    """Offsets or spots, row by row."""
+    offsets = np.empty(rows * columns, np.int64)
+    for row in range(rows):
+        for column in range(columns):
+            offsets[row * columns + column] = row * row_step + column * column_step
+    return offsets
 
 
 @helper
 def spaced(count: int, step: int) -> Array:
-    offsets = np.empty(count, np.uint32)
-    for index in range(count):
-        offsets[index] = index * step
-    return offsets
+    return grid(1, 0, count, step)
+
+
+@serial_kernel
+def pitch_of(width: int) -> int:
+    """Rows a power of two apart would all compete for the same few cache sets."""
+    return round_up(width) + 1
 
 
 @inlined
-def four_rows(
-    weight: Array, row: int, buffer: Array, offsets: Array, start: int
-) -> tuple[Array, Array, Array, Array]:
-    """Rows `row` to `row + 3` of weight @ buffer, for the group of pixels at `start`."""
-    a = b = c = d = zero_group()
-    for column in range(weight.shape[1]):
-        values = load_group(buffer, offsets[column] + start)
-        a = a + values * weight[row, column]
-        b = b + values * weight[row + 1, column]
-        c = c + values * weight[row + 2, column]
-        d = d + values * weight[row + 3, column]
-    return a, b, c, d
-
-
-@helper
-def add_outer_products(
-    left: Array, left_offsets: Array, right: Array, offsets: Array, spots: Array, totals: Array
-) -> None:
-    """totals += left @ right.T, lane by lane. Pixel i of `left` meets pixel spots[i] of `right`."""
-    columns = len(offsets)
-    for column in range(0, columns, 4):
-        p, q, r, s = offsets[column], offsets[column + 1], offsets[column + 2], offsets[column + 3]
-        for row in range(0, len(left_offsets), 4):
-            i, j = left_offsets[row], left_offsets[row + 1]
-            k, m = left_offsets[row + 2], left_offsets[row + 3]
-            at = row * columns + column
-            a, b = load_group(totals, at), load_group(totals, at + columns)
-            c, d = load_group(totals, at + 2 * columns), load_group(totals, at + 3 * columns)
-            for pixel in range(len(spots)):
-                spot = np.int64(spots[pixel])
-                values = join(
-                    join(load(right, p + spot), load(right, q + spot)),
-                    join(load(right, r + spot), load(right, s + spot)),
-                )
-                a = a + values * load(left, i + pixel)
-                b = b + values * load(left, j + pixel)
-                c = c + values * load(left, k + pixel)
-                d = d + values * load(left, m + pixel)
-            store(totals, at, a)
-            store(totals, at + columns, b)
-            store(totals, at + 2 * columns, c)
-            store(totals, at + 3 * columns, d)
-
-
-@helper
-def sum_totals(totals: Array, grad_weight: Array) -> None:
-    columns = round_up(grad_weight.shape[1])
-    for row in range(grad_weight.shape[0]):
-        for column in range(grad_weight.shape[1]):
-            grad_weight[row, column] = sum_lanes(load(totals, row * columns + column))
+def _four(offsets: Array, first: int) -> Four:
+    last = len(offsets) - 1
+    a, b = offsets[first], offsets[min(first + 1, last)]
+    return a, b, offsets[min(first + 2, last)], offsets[min(first + 3, last)]
 
 
 @inlined
-def write_row(
-    weight: Array,
-    buffer: Array,
-    offsets: Array,
-    start: int,
-    out: Array,
-    block: int,
-    y: int,
-    rows: Array,
+def _addresses(buffer: Array, start: int, offsets: Array, first: int) -> Four:
+    """With these in registers, an inner loop has one index to work out and not four."""
+    (a, b, c, d), base = _four(offsets, first), address(buffer, start)
+    return address(base, a), address(base, b), address(base, c), address(base, d)
+
+
+@inlined
+def _gather(places: Four, at: int) -> Array:
+    a, b, c, d = places
+    return join(load(a, at), load(b, at), load(c, at), load(d, at))
+
+
+@inlined
+def _scatter(places: Four, at: int, group: Array) -> None:
+    a, b, c, d = split(group)
+    store(places[0], at, a)
+    store(places[1], at, b)
+    store(places[2], at, c)
+    store(places[3], at, d)
+
+
+@helper
+def interleaved(weight: Array, rows: Array, columns: Array) -> Array:
+    """The matrix of weight.flat[row + column], in the order in which `multiply` reads it."""
+    flat, result = weight.ravel(), np.empty(round_up(len(rows)) * len(columns), np.float32)
+    for first in range(0, len(rows), 4):
+        four = _four(rows, first)
+        for column in range(len(columns)):
+            for row in range(4):
+                at = np.uintp(first * len(columns) + 4 * column + row)
+                result[at] = flat[np.uintp(four[row] + columns[column])]
+    return result
+
+
+@helper
+def new_streams() -> Array:
+    """Rows of (address, pixels a line, lines ahead): the maps that `multiply` is to fetch."""
+    return np.empty((0, 3), np.int64)
+
+
+@helper
+def with_maps(streams: Array, address: int, line_pixels: int, lead: int) -> Array:
+    more = np.empty((len(streams) + 1, 3), np.int64)
+    for at in range(streams.size):
+        more[at // 3, at % 3] = streams[at // 3, at % 3]
+    more[-1, 0], more[-1, 1], more[-1, 2] = address, line_pixels, lead
+    return more
+
+
+@helper
+def with_terms(streams: Array, terms: Array, line_pixels: int, lead: int) -> Array:
+    for term in range(len(terms)):
+        pooled = terms[term, KIND] != SCALED
+        streams = with_maps(streams, terms[term, VALUES], line_pixels, lead + pooled)
+    return streams
+
+
+@inlined
+def _add_moments(moments: Array, row: int, group: Array) -> None:
+    a, b, c, d = split(group)
+    store(moments, 2 * row, load(moments, 2 * row) + ((a + b) + (c + d)))
+    store(moments, 2 * row + 1, add_products(load(moments, 2 * row + 1), group, group))
+
+
+@helper
+def multiply(
+    weights: Array,
+    source: Tile,
+    source_start: int,
+    target: Tile,
+    target_start: int,
     moments: Array,
+    upcoming: tuple[Array, int, int],
 ) -> None:
-    """Row `y` of every channel of `out`, from the pixels at `start`. `rows` is room for four.
+    """target = weights @ source, for as many pixels as `source` has spots.
 
-    `moments` gathers each channel's sum, and its sum of squares.
+    `moments`, unless empty, gathers each row's sum and its sum of squares. `upcoming` is streams,
+    a line and a number of lines: those come from memory while the arithmetic runs.
     """
-    _, channels, height, width, _ = out.shape
-    wide = round_up(width)
-    for first in range(0, channels, 4):
-        target = ((block * channels + first) * height + y) * width
-        for x in range(0, width, GROUP):
-            for ahead in range(4 * GROUP):
-                prefetch(out, target + ahead // GROUP * height * width + width + x + ahead % GROUP)
-            a, b, c, d = four_rows(weight, first, buffer, offsets, start + x)
-            store(rows, x, a)
-            store(rows, wide + x, b)
-            store(rows, 2 * wide + x, c)
-            store(rows, 3 * wide + x, d)
-        for row in range(min(4, channels - first)):
-            at = 2 * (first + row)
-            total, squares = load(moments, at), load(moments, at + 1)
-            for x in range(width):
-                value = load(rows, row * wide + x)
-                store(out, target + row * height * width + x, value)
-                total, squares = total + value, squares + value * value
-            store(moments, at, total)
-            store(moments, at + 1, squares)
+    (inputs, columns, spots), (out, rows, out_spots) = source, target
+    count, (streams, line, lines) = len(spots), upcoming
+    out_spots, done = out_spots[:count], 0
+    fraction = lines / (round_up(count) * round_up(len(rows)) // (4 * GROUP))
+    for pixel in range(0, count, GROUP):
+        reads = _addresses(inputs, source_start, spots, pixel)
+        writes = _addresses(out, target_start, out_spots, pixel)
+        for row in range(0, len(rows), 4):
+            for stream in range(len(streams)):
+                pixels = streams[stream, 1]
+                first, each = (line + streams[stream, 2]) * pixels, pixels * fraction
+                for at in range(int(done * each), int((done + 1) * each)):
+                    prefetch(streams[stream, 0], first + at)
+            done += 1
+            a = b = c = d = zero_group()
+            for column in range(len(columns)):
+                values = _gather(reads, columns[column])
+                at = row * len(columns) + 4 * column
+                a = a + values * load_float(weights, at)
+                b = b + values * load_float(weights, at + 1)
+                c = c + values * load_float(weights, at + 2)
+                d = d + values * load_float(weights, at + 3)
+            i, j, k, m = _four(rows, row)
+            _scatter(writes, i, a)
+            _scatter(writes, j, b)
+            _scatter(writes, k, c)
+            _scatter(writes, m, d)
+            if len(moments):
+                if pixel + GROUP > count:
+                    one, left = zero_pixel() + 1.0, count - pixel
+                    once = join(one, one * (left > 1), one * (left > 2), zero_pixel())
+                    a, b, c, d = a * once, b * once, c * once, d * once
+                _add_moments(moments, row, a)
+                _add_moments(moments, row + 1, b)
+                _add_moments(moments, row + 2, c)
+                _add_moments(moments, row + 3, d)
 
 
 @helper
-def add_moments(moments: Array, sums: Array) -> None:
-    """Move them into (channels, 2) doubles, before float32 grows coarse."""
+def new_moments(rows: int) -> Array:
+    return scratch(2 * round_up(rows))
+
+
+@helper
+def move_moments(moments: Array, sums: Array) -> None:
+    """Into (channels, 2) doubles, before float32 grows coarse."""
     for at in range(2 * len(sums)):
         sums[at // 2, at % 2] += sum_lanes(load(moments, at))
         store(moments, at, zero_pixel())
+
+
+@helper
+def new_totals(weight: Array) -> Array:
+    """A pixel for each 4 x 4 entries of the weight's gradient."""
+    return scratch(round_up(weight.shape[0]) * round_up(weight.shape[1]) // LANES)
+
+
+@helper
+def add_outer_products(left: Tile, right: Tile, right_start: int, totals: Array) -> None:
+    """totals += left @ right.T, over as many pixels as `left` has spots."""
+    (grad, rows, spots), (inputs, columns, input_spots), at = left, right, 0
+    for column in range(0, len(columns), 4):
+        reads = _addresses(inputs, right_start, columns, column)
+        for row in range(0, len(rows), 4):
+            i, j, k, m = _addresses(grad, 0, rows, row)
+            a = b = c = d = zero_group()
+            for pixel in range(len(spots)):
+                values, spot = _gather(reads, input_spots[pixel]), spots[pixel]
+                a = a + values * load(i, spot)
+                b = b + values * load(j, spot)
+                c = c + values * load(k, spot)
+                d = d + values * load(m, spot)
+            store(totals, at, load(totals, at) + sum_each_pixel(join(a, b, c, d)))
+            at += 1
+
+
+@helper
+def write_totals(totals: Array, grad_weight: Array) -> None:
+    rows, columns = grad_weight.shape
+    for row in range(rows):
+        for column in range(columns):
+            at = (column >> 2) * 4 * round_up(rows) + 4 * row + (column & 3)
+            grad_weight[row, column] = load_float(totals, at)

@@ -1,0 +1,132 @@
+"""The convolution kernels as operations on `Maps`, each with its BatchNorm and its gradient."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from evo_nas.kernels.cpu import dense, norm, pointwise, separable, tiles
+from evo_nas.kernels.cpu.buffers import new_maps
+from evo_nas.kernels.cpu.maps import Maps, Term, table, term
+from evo_nas.kernels.cpu.simd import LANES, Array
+
+_ABSENT = np.empty((0, 0, 0, 0, LANES), np.float32)
+_UNTRACKED = 0.0, np.empty(0, np.float32), np.empty(0, np.float32)
+
+Gradients = tuple[Sequence[Term], Sequence[Tensor]]
+
+
+class Convolved(NamedTuple):
+    """`backward` takes the table of the gradient of `values`."""
+
+    values: Array
+    sums: Array
+    backward: Callable[[Array], Gradients]
+    inputs: Sequence[Maps]
+    weights: Sequence[Tensor]
+
+    def as_it_is(self) -> Maps:
+        backward = self.backward
+        return Maps(
+            [term(self.values)], lambda grad: backward(table([grad])), self.inputs, self.weights
+        )
+
+    def normalised(self, layer: nn.BatchNorm2d, images: int, present: Array, keep: Array) -> Maps:
+        """`present` is 1 in the lanes that hold an image, and `keep` scales each lane's result."""
+        values, sums, convolution_backward, inputs, weights = self
+        scale, bias, tracked = layer.weight, layer.bias, layer.track_running_stats
+        count = images * values.shape[1] * values.shape[3] if layer.training or not tracked else 0
+        running = _UNTRACKED
+        if tracked:
+            running = layer.momentum, _array(layer.running_mean), _array(layer.running_var)
+        statistics = norm.statistics_of(sums, count, layer.eps, _array(scale), _array(bias), *running)
+
+        def backward(grad: Term) -> Gradients:
+            if (sums := grad.sums) is None:
+                sums = _new_sums(values)
+                norm.gradient_sums(values, statistics, keep, grad.values, sums)
+            of_grad, of_values, grad_scale, grad_bias = norm.gradients(sums, statistics, count)
+            terms = [
+                term(grad.values, keep=keep, extra=of_grad),
+                term(values, keep=present, extra=of_values),
+            ]
+            of_inputs, of_weights = convolution_backward(table(terms))
+            return of_inputs, [*of_weights, *map(torch.from_numpy, (grad_scale, grad_bias))]
+
+        result = term(values, keep=keep, extra=statistics)
+        return Maps([result], backward, inputs, (*weights, scale, bias))
+
+
+def _array(tensor: Tensor) -> Array:
+    return tensor.contiguous().numpy(force=True)
+
+
+def _floor(relu: bool) -> float:
+    return 0.0 if relu else -math.inf
+
+
+def _new_sums(maps: Array) -> Array:
+    return np.zeros((torch.get_num_threads(), maps.shape[2], 2))
+
+
+def _by_worker(weight: Array) -> Array:
+    return np.empty((torch.get_num_threads(), *weight.shape), np.float32)
+
+
+def _total(by_worker: Array) -> Tensor:
+    return torch.from_numpy(np.add.reduce(by_worker))
+
+
+def convolve_pointwise(inputs: Sequence[Maps], weights: Sequence[Tensor], relu: bool) -> Convolved:
+    blocks, height, _, width, _ = shape = inputs[0].shape
+    terms, matrix = [maps.terms for maps in inputs], np.hstack([*map(_array, weights)])
+    out = new_maps(blocks, height, len(matrix), width, LANES)
+    pointwise.pointwise(table(*terms), matrix, _floor(relu), out, sums := _new_sums(out))
+
+    def backward(grad: Array) -> Gradients:
+        grads, by_worker = [term(new_maps(*shape)) for _ in terms], _by_worker(matrix)
+        addresses = np.array([each.row[1] for each in grads])
+        pointwise.pointwise_backward(
+            table(*terms), matrix, _floor(relu), grad, grads[0].values, addresses, by_worker
+        )
+        return grads, [*map(_total, np.split(by_worker, len(terms), 2))]
+
+    return Convolved(out, sums, backward, inputs, weights)
+
+
+def convolve_dense(maps: Maps, weight: Tensor, relu: bool, stride: int) -> Convolved:
+    blocks, height, _, width, _ = shape = maps.shape
+    terms, matrix, needed = maps.as_one_term(), _array(weight), maps.requires_grad
+    out = new_maps(blocks, -(-height // stride), len(matrix), -(-width // stride), LANES)
+    operands = table(terms), (height, width), matrix, _floor(relu), stride
+    dense.dense(*operands, out, sums := _new_sums(out))
+
+    def backward(grad: Array) -> Gradients:
+        grad_maps, by_worker = new_maps(*shape) if needed else _ABSENT, _by_worker(matrix)
+        dense.dense_backward(table(terms), *operands[1:], grad, blocks, grad_maps, by_worker)
+        return [term(grad_maps)], [_total(by_worker)]
+
+    return Convolved(out, sums, backward, [maps], [weight])
+
+
+def convolve_separable(maps: Maps, filters: Tensor, weight: Tensor, inner: bool) -> Convolved:
+    """`inner` maps come straight from a BatchNorm, and nothing else reads them."""
+    blocks, height, channels, width, _ = shape = maps.shape
+    terms, taps, matrix = maps.as_one_term(), _array(filters), _array(weight)
+    out, middle = new_maps(*shape), _ABSENT
+    if torch.is_grad_enabled():
+        middle = new_maps(blocks, height, channels, tiles.pitch_of(width), LANES)
+    separable.separable(table(terms), taps, matrix, middle, out, sums := _new_sums(out))
+
+    def backward(grad: Array) -> Gradients:
+        grad_maps, by_worker = new_maps(*shape), (_by_worker(taps), _by_worker(matrix))
+        sums = _new_sums(grad_maps)
+        separable.separable_backward(
+            table(terms), taps, matrix, middle, grad, grad_maps, *by_worker, sums
+        )
+        return [term(grad_maps, sums=sums if inner else None)], [*map(_total, by_worker)]
+
+    return Convolved(out, sums, backward, [maps], [filters, weight])
