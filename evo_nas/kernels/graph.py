@@ -18,7 +18,7 @@ _WINDOW: dict[str, Any] = {"kernel_shape": [3, 3], "pads": [1] * 4}
 
 @dataclass(frozen=True)
 class Value:
-    """Stands in for a tensor, with the two methods that cells call on one."""
+    """Stands in for a tensor, in a sum or a ReLU."""
 
     graph: "GraphKernels"
     name: str
@@ -47,6 +47,9 @@ class GraphKernels:
         name = name or f"{op.lower()}{len(self.nodes)}"
         self.nodes.append(helper.make_node(op, names, [name], **attributes))
         return Value(self, name)
+
+    def pack(self, images: Value, mean: Tensor, std: Tensor) -> Value:
+        return self.node("Div", self.node("Sub", images, mean), std)
 
     def _convolve(
         self, maps: Value, filters: Tensor, *bias: Tensor, stride: int = 1, groups: int = 1

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import numba
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from evo_nas.kernels.cpu import convolutions, halving, terms
@@ -43,17 +42,19 @@ class PackedKernels:
         factors[: self.images] = keep.numpy()
         return factors
 
-    def pack(self, images: Tensor) -> Maps:
+    def pack(self, images: Tensor, mean: Tensor, std: Tensor) -> Maps:
         _, channels, height, width = images.shape
         values = new_maps(self.blocks, height, channels, width, LANES)
-        padded = F.pad(images.detach(), (0, 0, 0, 0, 0, 0, 0, self.blocks * LANES - self.images))
-        by_block = padded.unflatten(0, (self.blocks, LANES))
-        torch.from_numpy(values).copy_(by_block.permute(0, 3, 2, 4, 1))
+        lanes = torch.from_numpy(values).permute(0, 4, 2, 1, 3)
+        lanes[-1].zero_()
+        for block, part in zip(lanes, images.detach().split(LANES), strict=True):
+            block[: len(part)] = part
+        statistics = torch.stack([1 / std, -mean / std, mean, 1 / std]).flatten(1).numpy()
 
         def backward(grad: Term) -> Gradients:
-            return [], [self._by_image(torch.from_numpy(grad.values)).transpose(1, 2)]
+            return [], [self._by_image(torch.from_numpy(grad.values)).transpose(1, 2) / std]
 
-        return Maps([term(values)], backward, [], [images])
+        return Maps([term(values, keep=self.present, extra=statistics)], backward, [], [images])
 
     def _by_image(self, packed: Tensor) -> Tensor:
         return packed.movedim(-1, 1).flatten(0, 1)[: self.images]

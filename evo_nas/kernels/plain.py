@@ -45,10 +45,11 @@ def _edge_factors(height: int, width: int, device: torch.device) -> Tensor:
 class PlainKernels:
     """Where they are taken, `keep` (N,) scales each image's result and `addend` is added to it."""
 
-    def pack(self, maps: Tensor) -> Tensor:
+    def pack(self, images: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+        """Standardise the images, by (C, 1, 1) statistics, into this form's layout."""
         # Channels-last is faster, but pooling's gradient in it is not sound on Apple's GPUs.
-        layout = torch.contiguous_format if maps.is_mps else torch.channels_last
-        return maps.contiguous(memory_format=layout)
+        layout = torch.contiguous_format if images.is_mps else torch.channels_last
+        return ((images - mean) / std).contiguous(memory_format=layout)
 
     def relu_depthwise(self, maps: Tensor, weight: Tensor) -> Tensor:
         return F.conv2d(maps.relu(), weight, padding=weight.shape[-1] // 2, groups=weight.shape[0])

@@ -104,7 +104,7 @@ class Network(nn.Module):
 
     def embed(self, kernels: Kernels, images: Tensor) -> Tensor:
         """The part that every child has in common."""
-        return self.stem.apply_with(kernels, kernels.pack((images - self.mean) / self.std))
+        return self.stem.apply_with(kernels, kernels.pack(images, self.mean, self.std))
 
     def features(
         self, kernels: Kernels, embedded: Tensor, genotype: Genotype, keeps: Tensor | None = None

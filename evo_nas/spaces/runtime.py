@@ -24,8 +24,8 @@ _WARMUP_RUNS, _FEWEST_TIMED_RUNS = 3, 9
 def to_onnx(network: Network, metadata: Mapping[str, str] | None = None) -> ModelProto:
     assert isinstance(network.held, Genotype)
     graph: Any = GraphKernels()
-    images = graph.node("Div", graph.node("Sub", Value(graph, INPUT), network.mean), network.std)
-    features = network.features(graph, network.stem.apply_with(graph, images), network.held)
+    images: Any = Value(graph, INPUT)
+    features = network.features(graph, network.embed(graph, images), network.held)
     head, skeleton = network.classifier, network.skeleton
     graph.node("Gemm", features, head.weight, head.bias, transB=1, name=OUTPUT)
     inputs, outputs = (

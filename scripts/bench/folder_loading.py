@@ -7,13 +7,11 @@ import argparse
 import io
 import statistics
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
+from timing import seconds_of
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
@@ -40,12 +38,6 @@ def fill(root: Path, count: int, distinct: int, size: tuple[int, int]) -> float:
     for number in range(count):
         (root / str(number % CLASSES) / f"{number}.jpg").write_bytes(files[number % distinct])
     return statistics.mean(map(len, files))
-
-
-def seconds_of(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def load(root: Path, cache: Path) -> tuple[int, ...]:

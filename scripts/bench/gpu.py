@@ -25,6 +25,7 @@ import supernet_speed
 import torch
 from sklearn.datasets import load_digits
 from sklearn.neural_network import BernoulliRBM
+from timing import seconds_of
 
 from evo_nas import EDL, api
 from evo_nas.config.schema import EvolveConfig
@@ -141,14 +142,6 @@ def time_retraining(device: str) -> str:
     eager = retrain_speed.eager_images_a_second(*arguments, accelerator=device)
     compiled = retrain_speed.images_a_second(*arguments, accelerator=device, compile=True)
     return lead(compiled, eager, "images/s")
-
-
-def seconds_of(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter() - started
 
 
 def time_evolution(device: str) -> str:

@@ -1,6 +1,7 @@
 """A retraining step, beside the same network in eager PyTorch with channels_last.
 
-Both sides go through `evo-nas retrain`, so they differ in the network's kernels alone.
+Both sides go through `evo-nas retrain`, so they differ in the network's kernels alone. Each has a
+process of its own, under the allocator settings that suit eager PyTorch best unless told otherwise.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from unittest import mock
 
 import numpy as np
 import torch.nn.functional as F
+from timing import ALLOCATORS, in_new_process, peak_gigabytes
 
 from evo_nas import api
 from evo_nas.kernels import plain
@@ -37,10 +39,12 @@ CASES = [
 ]
 
 
-def random_network(space: Any, channels: int, cells: int, side: int) -> Architecture:
+def random_network(space: Any, channels: int, cells: int, side: int, seed: int = 0) -> Architecture:
     shape = 3, side, side
     candidates = Candidates(space, Skeleton(channels, cells, stem_stride_for(shape), shape, 10))
-    return candidates.architecture(candidates.draw(generator_for(channels, "bench"), size_bias=1))
+    return candidates.architecture(
+        candidates.draw(generator_for(channels, "bench", seed), size_bias=1)
+    )
 
 
 def images_a_second(
@@ -80,18 +84,27 @@ def eager_images_a_second(*arguments: Any, **settings: Any) -> float:
         return images_a_second(*arguments, **settings)
 
 
+def measure(eager: bool, *arguments: Any) -> tuple[float, float]:
+    rate = (eager_images_a_second if eager else images_a_second)(*arguments, accelerator="cpu")
+    return rate, peak_gigabytes()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=3, help="an epoch")
-    steps = parser.parse_args().steps
-    print("| Network | Side | Batch | evo_nas, images/s | Eager | Our lead |\n" + "|---" * 6 + "|")
+    parser.add_argument("--steps", type=int, default=5, help="an epoch")
+    parser.add_argument("--seed", type=int, default=0, help="of the cells")
+    parser.add_argument("--allocator", choices=ALLOCATORS, default="tuned")
+    options = parser.parse_args()
+    print("| Network | Side | Batch | evo_nas | Eager | Our lead | Peak GiB |\n" + "|---" * 7 + "|")
     for space, channels, cells, side, batch_size in CASES:
-        arguments = random_network(space, channels, cells, side), batch_size, steps
-        ours = images_a_second(*arguments, accelerator="cpu")
-        eager = eager_images_a_second(*arguments, accelerator="cpu")
+        network = random_network(space, channels, cells, side, options.seed)
+        (ours, our_peak), (eager, eager_peak) = (
+            in_new_process(options.allocator, measure, each, network, batch_size, options.steps)
+            for each in (False, True)
+        )
         print(
-            f"| {space.name}, {channels} x {cells} | {side} | {batch_size} | {ours:.0f} | "
-            f"{eager:.0f} | {ours / eager:.1f}x |",
+            f"| {space.name}, {channels} x {cells} | {side} | {batch_size} | {ours:,.0f} | "
+            f"{eager:,.0f} | {ours / eager:.1f}x | {our_peak:.1f} against {eager_peak:.1f} |",
             flush=True,
         )
 

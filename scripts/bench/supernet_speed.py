@@ -7,13 +7,9 @@ tensors, and scores with running statistics, which is cheaper than the batch sta
 """
 
 import argparse
-import multiprocessing
-import os
-import resource
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from io import StringIO
@@ -23,6 +19,7 @@ from unittest import mock
 import numpy as np
 import torch
 from nni_peer import NNISupernet
+from timing import ALLOCATORS, in_new_process, peak_gigabytes
 
 from evo_nas import api
 from evo_nas.search import callback
@@ -31,10 +28,6 @@ from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.enas.genotype import EnasGenotype
 
 SCORING_IMAGES = 1024
-ALLOCATORS = {
-    "default": {},
-    "tuned": {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**34)},
-}
 
 
 @dataclass
@@ -50,10 +43,6 @@ class Children:
     warmup: list[EnasGenotype]
     trained: list[EnasGenotype]
     scored: list[EnasGenotype]
-
-
-def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def measure_search(options: argparse.Namespace) -> tuple[Measurement, Children]:
@@ -129,14 +118,6 @@ def measure_nni(
     peer.scoring_rate(children.scored, options.scoring_batch_size, options.scoring_batch_size)
     scoring = peer.scoring_rate(children.scored, SCORING_IMAGES, options.scoring_batch_size)
     return Measurement(training, scoring, peer.mean_macs(children.trained), peak_gigabytes())
-
-
-def in_new_process(allocator: str, function: Any, *arguments: Any) -> Any:
-    with (
-        mock.patch.dict(os.environ, ALLOCATORS[allocator]),
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
-    ):
-        return pool.submit(function, *arguments).result()
 
 
 def print_row(allocator: str, name: str, side: Measurement, ours: Measurement) -> None:

@@ -3,12 +3,14 @@
 import copy
 import subprocess
 import sys
+import weakref
 
 import pytest
 import torch
 from torch import nn
 
 from evo_nas.kernels import kernels_for
+from evo_nas.kernels import packed as packed_module
 from evo_nas.kernels.cpu.buffers import new_maps
 from evo_nas.kernels.packed import PackedKernels
 from evo_nas.kernels.plain import Half, PlainKernels
@@ -62,6 +64,20 @@ OPS = {
     ),
     "pointwise alone": lambda k, w, x, y, keep: k.pointwise(x, w.tall),
     "normalise alone": lambda k, w, x, y, keep: k.normalise(x, w.norm),
+    "a long sum": lambda k, w, x, y, keep: k.max_pool(
+        y,
+        keep,
+        k.average_pool(x, None, x + y) + k.pointwise_norm([y], [w.square], w.norm, addend=y),
+    ),
+    "pointwise, of pooled sums": lambda k, w, x, y, keep: k.pointwise_norm(
+        [k.max_pool(x, keep, y), k.average_pool(y, None, x + x), y],
+        [w.square, w.other, w.square],
+        w.norm,
+        relu=True,
+    ),
+    "separable, of maps read twice": lambda k, w, x, y, keep: k.separable(
+        z := k.pointwise_norm([x], [w.square], w.last_norm, keep=keep), *w.halves(), None, z
+    ),
     "halve": lambda k, w, x, y, keep: k.halve(x),
     "pointwise, widening": lambda k, w, x, y, keep: k.pointwise_norm([x], [w.tall], w.wide_norm),
     "pointwise, merged": lambda k, w, x, y, keep: k.pointwise_norm(
@@ -84,6 +100,11 @@ SHAPES = [
 ]
 
 
+def pack(kernels, *batches):
+    mean = (torch.arange(batches[0].shape[1]) % 3 / 4).view(-1, 1, 1)
+    return [kernels.pack(images, mean, 2 ** (4 * mean) / 2) for images in batches]
+
+
 def assert_near(fast, plain):
     assert (fast is None) == (plain is None)
     if plain is not None:
@@ -94,6 +115,19 @@ def assert_near(fast, plain):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("name", OPS)
 def test_packed_matches_plain(name, shape):
+    check_against_plain(name, shape)
+
+
+@pytest.mark.parametrize("workers", [1, 3, 7, 40])
+@pytest.mark.parametrize("shape", [(17, 5, 11, 9), (5, 3, 9, 20)])
+def test_the_work_may_be_divided_anywhere(workers, shape, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: workers)
+    monkeypatch.setattr(packed_module, "_follow_torch_threads", lambda: None)
+    for name in OPS:
+        check_against_plain(name, shape)
+
+
+def check_against_plain(name, shape):
     weights = Operands(shape[1])
     exact = copy.deepcopy(weights).double()
     inputs = [torch.randn(shape, requires_grad=True) for _ in range(2)]
@@ -104,8 +138,8 @@ def test_packed_matches_plain(name, shape):
     keep = torch.tensor([0.0, 1.25, 1.25]).repeat(shape[0])[: shape[0]]
     packed = PackedKernels(shape[0])
 
-    fast = packed.unpack(OPS[name](packed, weights, *map(packed.pack, inputs), keep))
-    plain = OPS[name](PlainKernels(), exact, *doubles, keep)
+    fast = packed.unpack(OPS[name](packed, weights, *pack(packed, *inputs), keep))
+    plain = OPS[name](PlainKernels(), exact, *pack(PlainKernels(), *doubles), keep)
     assert_near(fast, plain)
     assert_near(weights.norm.running_mean, exact.norm.running_mean)
     assert_near(weights.norm.running_var, exact.norm.running_var)
@@ -118,18 +152,45 @@ def test_packed_matches_plain(name, shape):
         assert_near(ours.grad, reference.grad)
 
     with torch.no_grad():
-        in_place = OPS[name](packed, weights, *map(packed.pack, inputs), keep)
+        in_place = OPS[name](packed, weights, *pack(packed, *inputs), keep)
     assert_near(packed.unpack(in_place), plain)
 
 
 def test_relu_average_matches_plain():
-    maps, packed = torch.randn(19, 3, 4, 5), PackedKernels(19)
-    torch.testing.assert_close(packed.relu_average(packed.pack(maps)), maps.relu().mean((2, 3)))
+    maps, packed, plain = torch.randn(19, 3, 4, 5), PackedKernels(19), PlainKernels()
+    torch.testing.assert_close(
+        packed.relu_average(*pack(packed, maps)), plain.relu_average(*pack(plain, maps))
+    )
+
+
+def test_a_second_backward_pass_needs_retain_graph():
+    packed, weights = PackedKernels(4), Operands(2)
+    (maps,) = pack(packed, torch.randn(4, 2, 3, 3))
+    loss = packed.relu_average(packed.separable(maps, *weights.halves(), None, None)).sum()
+    first = torch.autograd.grad(loss, weights.small, retain_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(loss, weights.small), first, rtol=0, atol=0)
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("backward", [True, False])
+def test_maps_are_freed_without_the_garbage_collector(backward):
+    packed, weights = PackedKernels(4), Operands(2)
+    maps = packed.separable(*pack(packed, torch.randn(4, 2, 3, 3)), *weights.halves(), None, None)
+    values = weakref.ref(maps.terms[0].values)
+    loss = packed.relu_average(packed.halve(maps)).sum()
+    del maps
+    assert values() is not None
+    if backward:
+        loss.backward()
+    else:
+        del loss
+    assert values() is None
 
 
 def test_relu_does_not_hide_a_nan():
     packed = PackedKernels(4)
-    maps = packed.pack(torch.full((4, 1, 2, 2), torch.nan))
+    (maps,) = pack(packed, torch.full((4, 1, 2, 2), torch.nan))
     assert packed.unpack(packed.separable(maps, *Operands(1).halves(), None, None)).isnan().all()
 
 

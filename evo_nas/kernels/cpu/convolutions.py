@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evo_nas.kernels.cpu import dense, norm, pointwise, separable, tiles
+from evo_nas.kernels.cpu import dense, norm, pointwise, separable
 from evo_nas.kernels.cpu.buffers import new_maps
 from evo_nas.kernels.cpu.maps import Maps, Term, table, term
 from evo_nas.kernels.cpu.simd import LANES, Array
@@ -42,7 +42,9 @@ class Convolved(NamedTuple):
         running = _UNTRACKED
         if tracked:
             running = layer.momentum, _array(layer.running_mean), _array(layer.running_var)
-        statistics = norm.statistics_of(sums, count, layer.eps, _array(scale), _array(bias), *running)
+        statistics = norm.statistics_of(
+            sums, count, layer.eps, _array(scale), _array(bias), *running
+        )
 
         def backward(grad: Term) -> Gradients:
             if (sums := grad.sums) is None:
@@ -114,19 +116,14 @@ def convolve_dense(maps: Maps, weight: Tensor, relu: bool, stride: int) -> Convo
 
 def convolve_separable(maps: Maps, filters: Tensor, weight: Tensor, inner: bool) -> Convolved:
     """`inner` maps come straight from a BatchNorm, and nothing else reads them."""
-    blocks, height, channels, width, _ = shape = maps.shape
     terms, taps, matrix = maps.as_one_term(), _array(filters), _array(weight)
-    out, middle = new_maps(*shape), _ABSENT
-    if torch.is_grad_enabled():
-        middle = new_maps(blocks, height, channels, tiles.pitch_of(width), LANES)
-    separable.separable(table(terms), taps, matrix, middle, out, sums := _new_sums(out))
+    out = new_maps(*maps.shape)
+    separable.separable(table(terms), taps, matrix, out, sums := _new_sums(out))
 
     def backward(grad: Array) -> Gradients:
-        grad_maps, by_worker = new_maps(*shape), (_by_worker(taps), _by_worker(matrix))
-        sums = _new_sums(grad_maps)
-        separable.separable_backward(
-            table(terms), taps, matrix, middle, grad, grad_maps, *by_worker, sums
-        )
+        grad_maps, by_worker = new_maps(*out.shape), (_by_worker(taps), _by_worker(matrix))
+        sums = _new_sums(grad_maps if inner else _ABSENT)
+        separable.separable_backward(table(terms), taps, matrix, grad, grad_maps, *by_worker, sums)
         return [term(grad_maps, sums=sums if inner else None)], [*map(_total, by_worker)]
 
     return Convolved(out, sums, backward, [maps], [filters, weight])

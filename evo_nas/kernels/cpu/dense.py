@@ -6,7 +6,7 @@ A band is read into a bordered buffer, where each (channel, tap) is a row of the
 import numpy as np
 from numba import prange
 
-from evo_nas.kernels.cpu.simd import Array, address, helper, kernel, scratch, share
+from evo_nas.kernels.cpu.simd import Array, helper, kernel, scratch, share
 from evo_nas.kernels.cpu.terms import Shape, mask_line, read_or_clear_line
 from evo_nas.kernels.cpu.tiles import (
     Tile,
@@ -16,11 +16,8 @@ from evo_nas.kernels.cpu.tiles import (
     move_moments,
     multiply,
     new_moments,
-    new_streams,
     new_totals,
     spaced,
-    with_maps,
-    with_terms,
     write_totals,
 )
 
@@ -74,15 +71,15 @@ def dense(
         window, moments = _new_window(shape, stride, band), new_moments(outputs)
         buffer, columns, spots = window[0]
         target = out, spaced(outputs, width), grid(band, outputs * width, width, 1)
-        streams = with_terms(new_streams(), terms, stride * shape[1] * shape[2], band)
-        streams = with_maps(streams, address(out, 0), outputs * width, band)
         bands = -(-height // band)
         for item in share(worker, len(sums), blocks * bands):
             block, top = item // bands, item % bands * band
             count, line = min(band, height - top), block * height + top
-            _read_window(terms, shape, floor, window, block, top * stride, (top + count - 1) * stride)
+            _read_window(
+                terms, shape, floor, window, block, top * stride, (top + count - 1) * stride
+            )
             source, start = (buffer, columns, spots[: count * width]), line * outputs * width
-            multiply(weights, source, 0, target, start, moments, (streams, line, count))
+            multiply(weights, source, target, start, moments, 0)
             move_moments(moments, sums[worker])
 
 
@@ -132,15 +129,12 @@ def dense_backward(
             centres[channel] += step + 1
         phases = [_transposed(weight, stride, phase, step, pitch) for phase in range(stride**2)]
         totals, bands = new_totals(weight), -(-height // band)
-        streams = with_terms(new_streams(), terms, stride * line_pixels, band)
-        streams = with_terms(streams, grad, outputs * width, band + 1)
-        streams = with_maps(streams, address(grad_maps, 0), stride * line_pixels, band)
         for item in share(worker, workers, blocks * bands):
             block, top = item // bands, item % bands * band
             count, first = min(band, height - top), top * stride
             _read_window(terms, shape, floor, window, block, first, (top + count - 1) * stride)
             _read_window(grad, out_shape, -np.inf, grad_window, block, top, top + count - 1)
-            add_outer_products((buffer, centres, spots[: count * width]), window[0], 0, totals)
+            add_outer_products((buffer, centres, spots[: count * width]), window[0], totals)
             if not grad_maps.size:
                 continue
             lines = min(count * stride, sides[0] - first)
@@ -150,9 +144,7 @@ def dense_backward(
                 down, across = -((y - lines) // stride), -((x - sides[1]) // stride)
                 source = buffer, offsets, grid(down, step, across, 1)
                 target = grad_maps, rows, grid(down, stride * line_pixels, across, stride)
-                upcoming = streams, block * height + top, count if phase == stride**2 - 1 else 0
-                at = start + y * line_pixels + x
-                multiply(weights, source, 0, target, at, buffer[:0], upcoming)
+                multiply(weights, source, target, start + y * line_pixels + x, buffer[:0], 0)
             for y in range(lines):
                 at, read = start + y * line_pixels, (y + 1) * window[1] + 1
                 mask_line(window[0][0], read, window[2], floor, grad_maps, rows, at, sides[1])

@@ -8,6 +8,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from torch.autograd.function import Function, once_differentiable
 from evo_nas.kernels.cpu import norm
 from evo_nas.kernels.cpu.buffers import new_maps
 from evo_nas.kernels.cpu.simd import LANES, Array
-from evo_nas.kernels.cpu.terms import SCALED, evaluate, table_row
+from evo_nas.kernels.cpu.terms import INPUT, KIND, SCALED, evaluate, table_row
 
 # Each reader of a longer sum would fetch more than it saves.
 _MOST_TERMS = 3
@@ -63,7 +64,9 @@ def term(
 
 def table(*inputs: Sequence[Term]) -> Array:
     rows = [(index, *each.row) for index, terms in enumerate(inputs) for each in terms]
-    return np.array(sorted(rows))
+    # Scaled terms go side by side, to be read in pairs. Addresses must not decide a sum's order.
+    rows.sort(key=itemgetter(INPUT, KIND))
+    return np.array(rows)
 
 
 def is_scaled(terms: Sequence[Term]) -> bool:

@@ -15,12 +15,9 @@ from evo_nas.kernels.cpu.tiles import (
     move_moments,
     multiply,
     new_moments,
-    new_streams,
     new_totals,
     pitch_of,
     spaced,
-    with_maps,
-    with_terms,
     write_totals,
 )
 
@@ -45,12 +42,14 @@ def pointwise(terms: Array, weight: Array, floor: float, out: Array, sums: Array
     """`sums`, (workers, channels, 2) zeros, receives the sums of `out` and of its squares."""
     for worker in prange(len(sums)):
         (blocks, height, outputs, width, _), inputs = out.shape, weight.shape[1]
-        channels, band, pitch = inputs // (terms[-1, INPUT] + 1), lines_in_band(width), pitch_of(width)
+        channels, band, pitch = (
+            inputs // (terms[-1, INPUT] + 1),
+            lines_in_band(width),
+            pitch_of(width),
+        )
         weights = interleaved(weight, spaced(outputs, inputs), spaced(inputs, 1))
         (tile, columns, spots), moments = new_band(inputs, width), new_moments(outputs)
         target = out, spaced(outputs, width), grid(band, outputs * width, width, 1)
-        streams = with_terms(new_streams(), terms, channels * width, band)
-        streams = with_maps(streams, address(out, 0), outputs * width, band)
         lines = share(worker, len(sums), blocks * height)
         for line in range(lines.start, lines.stop, band):
             count = min(band, lines.stop - line)
@@ -58,7 +57,9 @@ def pointwise(terms: Array, weight: Array, floor: float, out: Array, sums: Array
                 start = y * inputs * pitch
                 read_line(terms, (height, channels, width), line + y, floor, tile, start, pitch)
             source, start = (tile, columns, spots[: count * width]), line * outputs * width
-            multiply(weights, source, 0, target, start, moments, (streams, line, count))
+            multiply(
+                weights, source, target, start, moments, address(out, start + len(spots) * outputs)
+            )
             move_moments(moments, sums[worker])
 
 
@@ -86,10 +87,6 @@ def pointwise_backward(
         for row in range(inputs):
             offsets[row] += (addresses[row // channels] - addresses[0]) // PIXEL_BYTES
         target = grad_maps, offsets, grid(band, channels * width, width, 1)
-        streams = with_terms(new_streams(), terms, channels * width, band)
-        streams = with_terms(streams, grad, outputs * width, band)
-        for index in range(len(addresses)):
-            streams = with_maps(streams, addresses[index], channels * width, band)
         lines = share(worker, workers, blocks * height)
         for line in range(lines.start, lines.stop, band):
             count, step = min(band, lines.stop - line), inputs * pitch
@@ -99,8 +96,8 @@ def pointwise_backward(
                 shape = height, channels, width
                 read_line(terms, shape, line + y, floor, source[0], y * step, pitch)
             grad_out, start = (tile, rows, spots[: count * width]), line * channels * width
-            add_outer_products(grad_out, source, 0, totals)
-            multiply(weights, grad_out, 0, target, start, tile[:0], (streams, line, count))
+            add_outer_products(grad_out, source, totals)
+            multiply(weights, grad_out, target, start, tile[:0], 0)
             for y in range(count):
                 at = start + y * channels * width
                 mask_line(source[0], y * step, pitch, floor, grad_maps, offsets, at, width)

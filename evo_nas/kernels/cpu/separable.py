@@ -1,12 +1,14 @@
 """Half of a separable convolution in one pass over memory: ReLU, depthwise, then pointwise.
 
 The rows under the depthwise filter wait in a ring, so that each is read from memory once. A band
-here never spans two blocks.
+here never spans two blocks. The backward pass works the depthwise result out again, which is
+quicker than keeping it in memory.
 """
 
 import numpy as np
 from numba import prange
 
+from evo_nas.kernels.cpu.norm import MEAN, add_gradient_sums
 from evo_nas.kernels.cpu.pointwise import lines_in_band, new_band
 from evo_nas.kernels.cpu.simd import (
     GROUP,
@@ -20,6 +22,7 @@ from evo_nas.kernels.cpu.simd import (
     load,
     load_float,
     load_group,
+    prefetch,
     round_up,
     scratch,
     share,
@@ -27,8 +30,15 @@ from evo_nas.kernels.cpu.simd import (
     sum_lanes,
     zero_group,
 )
-from evo_nas.kernels.cpu.norm import add_gradient_sums
-from evo_nas.kernels.cpu.terms import EXTRA, KEEP, VALUES, clear_line, read_line, read_or_clear_line
+from evo_nas.kernels.cpu.terms import (
+    EXTRA,
+    KEEP,
+    VALUES,
+    Shape,
+    clear_line,
+    read_line,
+    read_or_clear_line,
+)
 from evo_nas.kernels.cpu.tiles import (
     add_outer_products,
     grid,
@@ -36,12 +46,9 @@ from evo_nas.kernels.cpu.tiles import (
     move_moments,
     multiply,
     new_moments,
-    new_streams,
     new_totals,
     pitch_of,
     spaced,
-    with_maps,
-    with_terms,
     write_totals,
 )
 
@@ -57,70 +64,80 @@ def _new_ring(height: int, channels: int, width: int, size: int) -> Ring:
 
 
 @inlined
+def _corner(ring: Ring, channel: int, y: int, size: int) -> int:
+    """The address of a row's left border."""
+    buffer, pitch, rows = ring
+    return address(buffer, channel * pitch + rows[np.uintp(y + size)])
+
+
+@inlined
 def _convolve_row(
-    ring: Ring, y: int, filters: Array, channel: int, size: int, to: Array, at: int, width: int
+    ring: Ring, y: int, filters: Array, channel: int, size: int, width: int, to: int, upcoming: int
 ) -> None:
     """Three sums take turns, as one would wait for itself."""
-    buffer, pitch, rows = ring
     for x in range(0, width, GROUP):
+        for ahead in range(GROUP):
+            prefetch(upcoming, x + ahead)
         a = b = c = zero_group()
         for i in range(size):
-            corner = channel * pitch + rows[np.uintp(y + i + size - size // 2)] + x
+            row = _corner(ring, channel, y + i - size // 2, size)
             for j in range(size):
                 tap = load_float(filters, (channel * size + i) * size + j)
-                a, b, c = b, c, a + load_group(buffer, corner + j) * tap
-        store(to, at + x, a + b + c)
+                a, b, c = b, c, a + load_group(row, x + j) * tap
+        store(to, x, a + b + c)
 
 
 @helper
-def _convolve(
-    ring: Ring, top: int, count: int, filters: Array, to: Array, start: int, width: int
+def _depthwise(
+    terms: Array,
+    shape: Shape,
+    filters: Array,
+    ring: Ring,
+    block: int,
+    rows: range,
+    fresh: bool,
+    tile: Array,
 ) -> None:
-    channels, size, pitch = len(filters), filters.shape[2], pitch_of(width)
+    """A band into `tile`. Unless the ring is `fresh`, it holds the rows of the band above."""
+    (height, channels, width), size = shape, filters.shape[2]
+    border, pitch = size // 2, pitch_of(width)
+    for y in range(rows.start + (-border if fresh else border), rows.stop + border):
+        read_or_clear_line(
+            terms, shape, block, y, 0.0, ring[0], ring[2][y + size] + border, ring[1]
+        )
+    next_line = block * height + rows.stop + border
     for channel in range(channels):
-        for y in range(count):
-            at = start + (y * channels + channel) * pitch
+        for y in range(len(rows)):
+            to = address(tile, (y * channels + channel) * pitch)
+            upcoming = address(
+                terms[0, VALUES], (next_line * channels + channel * len(rows) + y) * width
+            )
             # With a constant size the loops unroll, and neighbouring taps share their loads.
             if size == 3:
-                _convolve_row(ring, top + y, filters, channel, 3, to, at, width)
+                _convolve_row(ring, rows.start + y, filters, channel, 3, width, to, upcoming)
             else:
-                _convolve_row(ring, top + y, filters, channel, 5, to, at, width)
+                _convolve_row(ring, rows.start + y, filters, channel, 5, width, to, upcoming)
 
 
 @kernel
-def separable(
-    terms: Array, filters: Array, weight: Array, middle: Array, out: Array, sums: Array
-) -> None:
-    """`filters` are 3 or 5 wide, and `sums` is as in `pointwise`.
-
-    `middle`, unless empty, receives the depthwise result, in rows of `pitch_of(width)`.
-    """
+def separable(terms: Array, filters: Array, weight: Array, out: Array, sums: Array) -> None:
+    """`filters` are 3 or 5 wide, and `sums` is as in `pointwise`."""
     for worker in prange(len(sums)):
-        (blocks, height, channels, width, _), size = out.shape, filters.shape[2]
-        shape, border = (height, channels, width), size // 2
-        band, line_pixels = lines_in_band(width), channels * pitch_of(width)
+        blocks, height, channels, width, _ = out.shape
+        shape, band = (height, channels, width), lines_in_band(width)
         weights = interleaved(weight, spaced(channels, channels), spaced(channels, 1))
         (tile, columns, spots), moments = new_band(channels, width), new_moments(channels)
         target = out, spaced(channels, width), grid(band, channels * width, width, 1)
-        buffer, pitch, rows = ring = _new_ring(height, channels, width, size)
-        streams = with_terms(new_streams(), terms, channels * width, band + border)
-        streams = with_maps(streams, address(out, 0), channels * width, band)
-        if middle.size:
-            tile = middle.ravel()
-            streams = with_maps(streams, address(middle, 0), line_pixels, band)
-        bands = -(-height // band)
+        ring, bands = _new_ring(height, channels, width, filters.shape[2]), -(-height // band)
         items = share(worker, len(sums), blocks * bands)
         for item in items:
             block, top = item // bands, item % bands * band
-            count, line = min(band, height - top), block * height + top
-            first = top + border if top and item > items.start else top - border
-            for y in range(first, top + count + border):
-                at = rows[y + size] + border
-                read_or_clear_line(terms, shape, block, y, 0.0, buffer, at, pitch)
-            start = line * line_pixels if middle.size else 0
-            _convolve(ring, top, count, filters, tile, start, width)
-            source, at = (tile, columns, spots[: count * width]), line * channels * width
-            multiply(weights, source, start, target, at, moments, (streams, line, count))
+            rows, fresh = range(top, min(top + band, height)), top == 0 or item == items.start
+            _depthwise(terms, shape, filters, ring, block, rows, fresh, tile)
+            source = tile, columns, spots[: len(rows) * width]
+            start = (block * height + top) * channels * width
+            upcoming = address(out, start + len(spots) * channels)
+            multiply(weights, source, target, start, moments, upcoming)
             move_moments(moments, sums[worker])
 
 
@@ -131,34 +148,58 @@ def _convolve_row_backward(
     filters: Array,
     channel: int,
     size: int,
-    taps: Array,
-    inputs: Array,
     width: int,
+    addresses: tuple[int, int, int, int, int],
 ) -> None:
-    buffer, pitch, rows = ring
-    start = channel * pitch_of(width)
+    inputs, taps, to, first_upcoming, second_upcoming = addresses
     for x in range(0, width, GROUP):
-        active = load_group(inputs, start + x)
+        for ahead in range(GROUP):
+            prefetch(first_upcoming, x + ahead)
+            prefetch(second_upcoming, x + ahead)
+        active = load_group(inputs, x + size // 2)
         a = b = zero_group()
         for i in range(size):
-            corner = channel * pitch + rows[np.uintp(y - i + size + size // 2)] + x + size - 1
+            row = _corner(ring, channel, y - i + size // 2, size)
             for j in range(size):
-                window, tap = load_group(buffer, corner - j), (channel * size + i) * size + j
+                window, tap = load_group(row, x + size - 1 - j), (channel * size + i) * size + j
                 a, b = b, a + window * load_float(filters, tap)
                 store(taps, tap, add_products(load(taps, tap), window, active))
-        store(inputs, start + x, if_less(0.0, active, a + b, 0.0))
+        store(to, x, if_less(0.0, active, a + b, 0.0))
 
 
 @helper
-def _convolve_backward(
-    ring: Ring, y: int, filters: Array, taps: Array, inputs: Array, width: int
+def _depthwise_backward(
+    terms: Array,
+    filters: Array,
+    rings: tuple[Ring, Ring],
+    grad: Array,
+    block: int,
+    y: int,
+    grad_maps: Array,
+    gathered: tuple[Array, Array, Array],
 ) -> None:
-    """Turn one line of `inputs` into its gradient, and add to that of the filters in `taps`."""
-    for channel in range(len(filters)):
-        if filters.shape[2] == 3:
-            _convolve_row_backward(ring, y, filters, channel, 3, taps, inputs, width)
+    """One line of `grad_maps`. It adds to the filters' gradient and to BatchNorm's sums."""
+    (_, height, channels, width, _), size = grad_maps.shape, filters.shape[2]
+    (input_ring, ring), (taps, moments, row) = rings, gathered
+    keep, lead = load(terms[0, KEEP], block), (lines_in_band(width) + size // 2) * channels * width
+    for channel in range(channels):
+        at = ((block * height + y) * channels + channel) * width
+        addresses = (
+            _corner(input_ring, channel, y, size),
+            address(taps, 0),
+            address(row, 0),
+            address(grad[0, VALUES], at + lead),
+            address(grad[-1, VALUES], at + lead),
+        )
+        if size == 3:
+            _convolve_row_backward(ring, y, filters, channel, 3, width, addresses)
         else:
-            _convolve_row_backward(ring, y, filters, channel, 5, taps, inputs, width)
+            _convolve_row_backward(ring, y, filters, channel, 5, width, addresses)
+        for x in range(width):
+            store(grad_maps, at + x, load(row, x))
+        if len(moments):
+            mean = load_float(terms[0, EXTRA], MEAN * channels + channel)
+            add_gradient_sums(terms[0, VALUES], grad_maps, at, width, mean, keep, moments, channel)
 
 
 @kernel
@@ -166,14 +207,13 @@ def separable_backward(
     terms: Array,
     filters: Array,
     weight: Array,
-    middle: Array,
     grad: Array,
     grad_maps: Array,
     grad_filters: Array,
     grad_weight: Array,
     sums: Array,
 ) -> None:
-    """`terms` is one SCALED term, and `sums` receives its BatchNorm's `norm.gradient_sums`.
+    """`terms` is one SCALED term. `sums`, unless empty, receives its `norm.gradient_sums`.
 
     The last three have a part for each worker.
     """
@@ -182,51 +222,43 @@ def separable_backward(
         shape, border = (height, channels, width), size // 2
         band, pitch = lines_in_band(width), pitch_of(width)
         weights = interleaved(weight, spaced(channels, 1), spaced(channels, channels))
-        (tile, columns, spots), totals = new_band(channels, width), new_totals(weight)
-        buffer, ring_pitch, rows = ring = _new_ring(height, channels, width, size)
+        (tile, columns, spots), middle = new_band(channels, width), new_band(channels, width)
+        rings = _new_ring(height, channels, width, size), _new_ring(height, channels, width, size)
+        buffer, ring_pitch, starts = rings[1]
         target = buffer, spaced(channels, ring_pitch), spaced(band * width, 1)
-        inputs, taps = scratch(channels * pitch), scratch(filters.size)
-        moments = new_moments(channels)
-        streams = with_terms(new_streams(), terms, channels * width, -border)
-        streams = with_maps(streams, address(grad_maps, 0), channels * width, -border)
-        streams = with_terms(streams, grad, channels * width, band)
-        streams = with_maps(streams, address(middle, 0), channels * pitch, band)
-        bands = -(-height // band)
+        totals, taps, moments = (
+            new_totals(weight),
+            scratch(filters.size),
+            new_moments(sums.shape[1]),
+        )
+        gathered, bands = (taps, moments, scratch(pitch)), -(-height // band)
         items = share(worker, len(sums), blocks * bands)
         # Rows wait for those below them, so a worker first makes those that its neighbour left.
         lead_in = min(items.start % bands, -(-2 * border // band)) if len(items) else 0
         for item in range(items.start - lead_in, items.stop):
             block, top = item // bands, item % bands * band
-            count, line = min(band, height - top), block * height + top
+            rows, line = range(top, min(top + band, height)), block * height + top
             for y in range(-border, 0 if top == 0 else -border):
-                clear_line(channels, width, buffer, rows[y + size] + border, ring_pitch)
-            for y in range(count):
+                clear_line(channels, width, buffer, starts[y + size] + border, ring_pitch)
+            for y in range(len(rows)):
                 read_line(grad, shape, line + y, -np.inf, tile, y * channels * pitch, pitch)
                 for x in range(width):
-                    target[2][y * width + x] = rows[top + y + size] + border + x
-            grad_out = tile, columns, spots[: count * width]
-            multiply(weights, grad_out, 0, target, 0, tile[:0], (streams, line, count))
+                    target[2][y * width + x] = starts[top + y + size] + border + x
+            grad_out = tile, columns, spots[: len(rows) * width]
+            upcoming = address(grad_maps, (line - border) * channels * width)
+            multiply(weights, grad_out, target, 0, tile[:0], upcoming)
             if item < items.start:
                 continue
-            source = middle.ravel(), columns, spots
-            add_outer_products(grad_out, source, line * channels * pitch, totals)
-            end = top + count - border if top + count < height else height
-            for y in range(top - border, end):
+            fresh = top == 0 or item == items.start
+            _depthwise(terms, shape, filters, rings[0], block, rows, fresh, middle[0])
+            add_outer_products(grad_out, middle, totals)
+            for y in range(top - border, rows.stop - border if rows.stop < height else height):
                 if y + border >= height:
-                    clear_line(channels, width, buffer, rows[y + border + size] + border, ring_pitch)
-                if y < 0:
-                    continue
-                read_line(terms, shape, block * height + y, 0.0, inputs, 0, pitch)
-                _convolve_backward(ring, y, filters, taps, inputs, width)
-                keep = load(terms[0, KEEP], block)
-                for channel in range(channels):
-                    at = ((block * height + y) * channels + channel) * width
-                    for x in range(width):
-                        store(grad_maps, at + x, load(inputs, channel * pitch + x))
-                    mean = load_float(terms[0, EXTRA], 2 * channels + channel)
-                    add_gradient_sums(
-                        terms[0, VALUES], grad_maps, at, width, mean, keep, moments, channel
+                    clear_line(
+                        channels, width, buffer, starts[y + border + size] + border, ring_pitch
                     )
+                if y >= 0:
+                    _depthwise_backward(terms, filters, rings, grad, block, y, grad_maps, gathered)
             move_moments(moments, sums[worker])
         write_totals(totals, grad_weight[worker])
         flat = grad_filters[worker].ravel()

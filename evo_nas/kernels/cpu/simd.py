@@ -251,7 +251,8 @@ def larger(least: Array | float, value: Array) -> Array:
 def scratch(pixels: int) -> Array:
     """Zeros that start on a cache line, so that no pixel straddles two."""
     buffer = np.zeros((pixels + 1) * LANES, np.float32)
-    return buffer[(-np.int64(buffer.ctypes.data) // 4) % LANES :]
+    start = -address(buffer, 0) // 4 % LANES
+    return buffer[start : start + pixels * LANES]
 
 
 @helper

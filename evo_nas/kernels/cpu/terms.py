@@ -152,7 +152,9 @@ def read_line(
         keep, adding = load(terms[term, KEEP], block), term > 0 and terms[term - 1, INPUT] == index
         # Two scaled terms, the commonest sum, share one pass.
         other = min(term + 1, last)
-        paired = other > term and terms[other, INPUT] == index and kind == terms[other, KIND] == SCALED
+        paired = (
+            other > term and terms[other, INPUT] == index and kind == terms[other, KIND] == SCALED
+        )
         others, other_extra = terms[other, VALUES], terms[other, EXTRA]
         other_keep = load(terms[other, KEEP], block)
         term += 1 + paired
@@ -202,7 +204,14 @@ def read_or_clear_line(
 
 @helper
 def mask_line(
-    inputs: Array, start: int, pitch: int, floor: float, grad: Array, rows: Array, at: int, width: int
+    inputs: Array,
+    start: int,
+    pitch: int,
+    floor: float,
+    grad: Array,
+    rows: Array,
+    at: int,
+    width: int,
 ) -> None:
     """ReLU's gradient: clear `grad` where the line that was read into `inputs` is at its floor."""
     for channel in range(len(rows) if floor > -np.inf else 0):

@@ -21,7 +21,6 @@ from evo_nas.kernels.cpu.simd import (
     prefetch,
     round_up,
     scratch,
-    serial_kernel,
     split,
     store,
     sum_each_pixel,
@@ -29,7 +28,6 @@ from evo_nas.kernels.cpu.simd import (
     zero_group,
     zero_pixel,
 )
-from evo_nas.kernels.cpu.terms import KIND, SCALED, VALUES
 
 Tile = tuple[Array, Array, Array]
 Four = tuple[int, int, int, int]
@@ -50,7 +48,7 @@ def spaced(count: int, step: int) -> Array:
     return grid(1, 0, count, step)
 
 
-@serial_kernel
+@helper
 def pitch_of(width: int) -> int:
     """Rows a power of two apart would all compete for the same few cache sets."""
     return round_up(width) + 1
@@ -98,29 +96,6 @@ def interleaved(weight: Array, rows: Array, columns: Array) -> Array:
     return result
 
 
-@helper
-def new_streams() -> Array:
-    """Rows of (address, pixels a line, lines ahead): the maps that `multiply` is to fetch."""
-    return np.empty((0, 3), np.int64)
-
-
-@helper
-def with_maps(streams: Array, address: int, line_pixels: int, lead: int) -> Array:
-    more = np.empty((len(streams) + 1, 3), np.int64)
-    for at in range(streams.size):
-        more[at // 3, at % 3] = streams[at // 3, at % 3]
-    more[-1, 0], more[-1, 1], more[-1, 2] = address, line_pixels, lead
-    return more
-
-
-@helper
-def with_terms(streams: Array, terms: Array, line_pixels: int, lead: int) -> Array:
-    for term in range(len(terms)):
-        pooled = terms[term, KIND] != SCALED
-        streams = with_maps(streams, terms[term, VALUES], line_pixels, lead + pooled)
-    return streams
-
-
 @inlined
 def _add_moments(moments: Array, row: int, group: Array) -> None:
     a, b, c, d = split(group)
@@ -130,33 +105,24 @@ def _add_moments(moments: Array, row: int, group: Array) -> None:
 
 @helper
 def multiply(
-    weights: Array,
-    source: Tile,
-    source_start: int,
-    target: Tile,
-    target_start: int,
-    moments: Array,
-    upcoming: tuple[Array, int, int],
+    weights: Array, source: Tile, target: Tile, start: int, moments: Array, upcoming: int
 ) -> None:
-    """target = weights @ source, for as many pixels as `source` has spots.
+    """Write weights @ source from `start` in `target`, for as many pixels as `source` has spots.
 
-    `moments`, unless empty, gathers each row's sum and its sum of squares. `upcoming` is streams,
-    a line and a number of lines: those come from memory while the arithmetic runs.
+    `moments`, unless empty, gathers each row's sum and its sum of squares. Meanwhile as many pixels
+    as are written come from memory at the address `upcoming`, unless that is zero.
     """
     (inputs, columns, spots), (out, rows, out_spots) = source, target
-    count, (streams, line, lines) = len(spots), upcoming
-    out_spots, done = out_spots[:count], 0
-    fraction = lines / (round_up(count) * round_up(len(rows)) // (4 * GROUP))
+    count = len(spots)
+    out_spots = out_spots[:count]
     for pixel in range(0, count, GROUP):
-        reads = _addresses(inputs, source_start, spots, pixel)
-        writes = _addresses(out, target_start, out_spots, pixel)
+        reads = _addresses(inputs, 0, spots, pixel)
+        writes = _addresses(out, start, out_spots, pixel)
         for row in range(0, len(rows), 4):
-            for stream in range(len(streams)):
-                pixels = streams[stream, 1]
-                first, each = (line + streams[stream, 2]) * pixels, pixels * fraction
-                for at in range(int(done * each), int((done + 1) * each)):
-                    prefetch(streams[stream, 0], first + at)
-            done += 1
+            if upcoming:
+                for at in range(4 * GROUP):
+                    prefetch(upcoming, at)
+                upcoming = address(upcoming, 4 * GROUP)
             a = b = c = d = zero_group()
             for column in range(len(columns)):
                 values = _gather(reads, columns[column])
@@ -201,11 +167,11 @@ def new_totals(weight: Array) -> Array:
 
 
 @helper
-def add_outer_products(left: Tile, right: Tile, right_start: int, totals: Array) -> None:
+def add_outer_products(left: Tile, right: Tile, totals: Array) -> None:
     """totals += left @ right.T, over as many pixels as `left` has spots."""
     (grad, rows, spots), (inputs, columns, input_spots), at = left, right, 0
     for column in range(0, len(columns), 4):
-        reads = _addresses(inputs, right_start, columns, column)
+        reads = _addresses(inputs, 0, columns, column)
         for row in range(0, len(rows), 4):
             i, j, k, m = _addresses(grad, 0, rows, row)
             a = b = c = d = zero_group()
