@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evo_nas.kernels.cpu import convolutions, halving, terms
+from evo_nas.kernels.cpu import averages, convolutions, terms
 from evo_nas.kernels.cpu.buffers import new_maps
 from evo_nas.kernels.cpu.convolutions import Convolved, Gradients
-from evo_nas.kernels.cpu.maps import Maps, Term, term
+from evo_nas.kernels.cpu.maps import Maps, Term, table, term
 from evo_nas.kernels.cpu.simd import LANES, Array
 from evo_nas.kernels.plain import Half
 
@@ -126,13 +126,25 @@ class PackedKernels:
     def halve(self, maps: Maps) -> Maps:
         blocks, height, channels, width, _ = shape = maps.shape
         small = new_maps(blocks, (height + 1) // 2, channels, (width + 1) // 2, LANES)
-        halving.halve(maps.values(), small, False, torch.get_num_threads())
+        averages.halve(maps.values(), small, False, torch.get_num_threads())
 
         def backward(grad: Term) -> Gradients:
-            halving.halve(large := new_maps(*shape), grad.values, True, torch.get_num_threads())
+            averages.halve(large := new_maps(*shape), grad.values, True, torch.get_num_threads())
             return [term(large)], []
 
         return Maps([term(small)], backward, [maps])
 
     def relu_average(self, maps: Maps) -> Tensor:
-        return self._by_image(maps.as_tensor().relu().mean((1, 3)))
+        blocks, height, channels, width, _ = shape = maps.shape
+        read, workers = maps.terms, torch.get_num_threads()
+        parts = np.zeros((workers, blocks, channels, LANES), np.float32)
+        averages.relu_average(table(read), height, width, parts)
+
+        def backward(grad: Term) -> Gradients:
+            averages.relu_average_backward(
+                table(read), grad.values, large := new_maps(*shape), workers
+            )
+            return [term(large)], []
+
+        average = np.add.reduce(parts).reshape(blocks, 1, channels, 1, LANES)
+        return self.unpack(Maps([term(average)], backward, [maps])).flatten(1)

@@ -82,10 +82,12 @@ class TrainingModule(LightningModule):
         logits = self.logits(images, step, noise)
         loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
 
-        # All three stay on the device, because a copy either way each step would stall a GPU.
+        # Losses stay on the device, because a copy either way each step would stall a GPU.
         self._loss_sum += loss.detach() * len(labels)
         self._images += len(labels)
-        self.log_dict({"steps/loss": loss.detach(), "steps/learning_rate": loss.new_full((), rate)})
+        # Lightning would spend a millisecond on each of the steps that it does not write.
+        if (interval := self.trainer.log_every_n_steps) and (step + 1) % interval == 0:
+            self.log_dict({"steps/loss": loss.detach(), "steps/learning_rate": rate})
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:

@@ -97,6 +97,7 @@ SHAPES = [
     (20, 21, 2, 35),
     (33, 3, 13, 3),
     (17, 24, 27, 22),
+    (5, 70, 9, 5),
 ]
 
 
@@ -157,10 +158,13 @@ def check_against_plain(name, shape):
 
 
 def test_relu_average_matches_plain():
-    maps, packed, plain = torch.randn(19, 3, 4, 5), PackedKernels(19), PlainKernels()
-    torch.testing.assert_close(
-        packed.relu_average(*pack(packed, maps)), plain.relu_average(*pack(plain, maps))
-    )
+    maps, grad = torch.randn(19, 3, 4, 5, requires_grad=True), torch.randn(19, 3)
+    results = []
+    for kernels in (PackedKernels(19), PlainKernels()):
+        (x,) = pack(kernels, maps)
+        average = kernels.relu_average(kernels.max_pool(x, None, x))
+        results.append((average, torch.autograd.grad(average, maps, grad)))
+    torch.testing.assert_close(*results)
 
 
 def test_a_second_backward_pass_needs_retain_graph():

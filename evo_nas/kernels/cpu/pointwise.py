@@ -21,6 +21,7 @@ from evo_nas.kernels.cpu.tiles import (
     write_totals,
 )
 
+# The backward pass slows once a band outgrows the nearest cache.
 _BAND_PIXELS = 16
 
 

@@ -181,7 +181,10 @@ def _depthwise_backward(
     """One line of `grad_maps`. It adds to the filters' gradient and to BatchNorm's sums."""
     (_, height, channels, width, _), size = grad_maps.shape, filters.shape[2]
     (input_ring, ring), (taps, moments, row) = rings, gathered
-    keep, lead = load(terms[0, KEEP], block), (lines_in_band(width) + size // 2) * channels * width
+    keep, lead = (
+        load(terms[0, KEEP], block),
+        (lines_in_band(width) + size // 2) * channels * width,
+    )
     for channel in range(channels):
         at = ((block * height + y) * channels + channel) * width
         addresses = (
@@ -222,7 +225,10 @@ def separable_backward(
         shape, border = (height, channels, width), size // 2
         band, pitch = lines_in_band(width), pitch_of(width)
         weights = interleaved(weight, spaced(channels, 1), spaced(channels, channels))
-        (tile, columns, spots), middle = new_band(channels, width), new_band(channels, width)
+        (tile, columns, spots), middle = (
+            new_band(channels, width),
+            new_band(channels, width),
+        )
         rings = _new_ring(height, channels, width, size), _new_ring(height, channels, width, size)
         buffer, ring_pitch, starts = rings[1]
         target = buffer, spaced(channels, ring_pitch), spaced(band * width, 1)
