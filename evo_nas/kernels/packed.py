@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from evo_nas.kernels.cpu import averages, convolutions, terms
 from evo_nas.kernels.cpu.buffers import new_maps
-from evo_nas.kernels.cpu.convolutions import Convolved, Gradients
-from evo_nas.kernels.cpu.maps import Maps, Term, table, term
+from evo_nas.kernels.cpu.convolutions import Convolved
+from evo_nas.kernels.cpu.maps import Gradients, Maps, Term, table, term
 from evo_nas.kernels.cpu.simd import LANES, Array
 from evo_nas.kernels.plain import Half
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from evo_nas.kernels import Kernels, kernels_for
+from evo_nas.kernels import AnyMaps, Kernels, kernels_for
 from evo_nas.spaces.enas.cells import EnasCell, EnasCells
 from evo_nas.spaces.nasbench201.cells import NasBench201Cell, NasBench201Cells
 from evo_nas.spaces.noise import Noise, keep_factors
@@ -27,7 +27,7 @@ class Stem(nn.Sequential):
             inputs = skeleton.channels
         super().__init__(*layers[:-1])
 
-    def apply_with(self, kernels: Kernels, maps: Tensor) -> Tensor:
+    def apply_with(self, kernels: Kernels, maps: AnyMaps) -> AnyMaps:
         layers: list[Any] = list(self)
         for index, (convolution, norm) in enumerate(zip(layers[::3], layers[1::3], strict=True)):
             weight, stride = convolution.weight.flatten(1), convolution.stride[0]
@@ -102,17 +102,17 @@ class Network(nn.Module):
     def kernels_for(self, images: Tensor) -> Kernels:
         return self.fixed_kernels or kernels_for(images)
 
-    def embed(self, kernels: Kernels, images: Tensor) -> Tensor:
+    def embed(self, kernels: Kernels, images: Tensor) -> AnyMaps:
         """The part that every child has in common."""
         return self.stem.apply_with(kernels, kernels.pack(images, self.mean, self.std))
 
     def features(
-        self, kernels: Kernels, embedded: Tensor, genotype: Genotype, keeps: Tensor | None = None
+        self, kernels: Kernels, embedded: AnyMaps, genotype: Genotype, keeps: Tensor | None = None
     ) -> Tensor:
         return kernels.relu_average(self.cells(kernels, embedded, genotype, keeps))
 
     def classify(
-        self, kernels: Kernels, embedded: Tensor, genotype: Genotype, noise: Noise = _NO_NOISE
+        self, kernels: Kernels, embedded: AnyMaps, genotype: Genotype, noise: Noise = _NO_NOISE
     ) -> Tensor:
         features = self.features(kernels, embedded, genotype, noise.branches)
         return self.classifier(features if noise.features is None else features * noise.features)

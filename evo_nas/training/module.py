@@ -86,7 +86,8 @@ class TrainingModule(LightningModule):
         self._loss_sum += loss.detach() * len(labels)
         self._images += len(labels)
         # Lightning would spend a millisecond on each of the steps that it does not write.
-        if (interval := self.trainer.log_every_n_steps) and (step + 1) % interval == 0:
+        interval = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if interval and (step + 1) % interval == 0:
             self.log_dict({"steps/loss": loss.detach(), "steps/learning_rate": rate})
         return loss
 

@@ -193,6 +193,8 @@ def _follower_main(
         # Rank 0 has stopped or met the same fault, and says so itself.
         if "gloo" not in str(error) and not isinstance(error, TrainingError | dist.DistError):
             raise
+    # It holds no files, and Gloo's threads can abort an interpreter that shuts down around them.
+    os._exit(0)
 
 
 if __name__ == "__main__":

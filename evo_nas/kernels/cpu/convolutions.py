@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,13 +10,11 @@ from torch import Tensor, nn
 
 from evo_nas.kernels.cpu import dense, norm, pointwise, separable
 from evo_nas.kernels.cpu.buffers import new_maps
-from evo_nas.kernels.cpu.maps import Maps, Term, table, term
+from evo_nas.kernels.cpu.maps import Gradients, Maps, Term, table, term
 from evo_nas.kernels.cpu.simd import LANES, Array
 
 _ABSENT = np.empty((0, 0, 0, 0, LANES), np.float32)
 _UNTRACKED = 0.0, np.empty(0, np.float32), np.empty(0, np.float32)
-
-Gradients = tuple[Sequence[Term], Sequence[Tensor]]
 
 
 class Convolved(NamedTuple):
@@ -39,8 +37,9 @@ class Convolved(NamedTuple):
         values, sums, convolution_backward, inputs, weights = self
         scale, bias, tracked = layer.weight, layer.bias, layer.track_running_stats
         count = images * values.shape[1] * values.shape[3] if layer.training or not tracked else 0
-        running = _UNTRACKED
+        running: tuple[Any, Array, Array] = _UNTRACKED
         if tracked:
+            assert layer.running_mean is not None and layer.running_var is not None
             running = layer.momentum, _array(layer.running_mean), _array(layer.running_var)
         statistics = norm.statistics_of(
             sums, count, layer.eps, _array(scale), _array(bias), *running

@@ -83,8 +83,8 @@ def stored(terms: Sequence[Term]) -> Term:
     return term(out)
 
 
-# From the gradient of some maps to those of their inputs, and of their tensors.
-Backward = Callable[[Term], tuple[Sequence[Term], Sequence[Tensor]]]
+# Those of some maps' inputs, and of their tensors.
+Gradients = tuple[Sequence[Term], Sequence[Tensor]]
 
 
 class Maps:
@@ -95,13 +95,14 @@ class Maps:
     def __init__(
         self,
         terms: list[Term],
-        backward: Backward,
+        backward: Callable[[Term], Gradients],
         inputs: Sequence["Maps"],
         tensors: Sequence[Tensor] = (),
     ) -> None:
         self.terms, self.shape, self.order = terms, terms[0].values.shape, next(self._made)
+        sources: list[Maps | Tensor] = [*inputs, *tensors]
         self.requires_grad: bool = torch.is_grad_enabled() and any(
-            source.requires_grad for source in (*inputs, *tensors)
+            source.requires_grad for source in sources
         )
         if self.requires_grad:
             self.backward, self.inputs, self.tensors = backward, inputs, tensors
@@ -132,7 +133,7 @@ class Maps:
         return _Network.apply(self, steps, *(each for maps in steps for each in maps.tensors))
 
 
-def _to_both(grad: Term) -> tuple[Sequence[Term], Sequence[Tensor]]:
+def _to_both(grad: Term) -> Gradients:
     return [grad._replace(sums=None)] * 2, ()
 
 

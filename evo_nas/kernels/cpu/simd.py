@@ -188,8 +188,8 @@ def join(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = values[:2], values[2:]
-        halves = [_shuffle(builder, *pair, list(range(2 * a.width))) for pair in pairs]
-        return _shuffle(builder, *halves, list(range(4 * a.width)))
+        halves = [_shuffle(builder, p, q, list(range(2 * a.width))) for p, q in pairs]
+        return _shuffle(builder, halves[0], halves[1], list(range(4 * a.width)))
 
     return Vector(4 * a.width)(a, b, c, d), generate
 
@@ -201,7 +201,7 @@ def split(_: Any, group: Any) -> Any:
         pixels = [_shuffle(builder, values[0], values[0], each) for each in lanes]
         return context.make_tuple(builder, signature.return_type, pixels)
 
-    return types.UniTuple(_PIXEL, GROUP)(group), generate
+    return types.containers.UniTuple(_PIXEL, GROUP)(group), generate
 
 
 @intrinsic
@@ -210,7 +210,9 @@ def sum_each_pixel(_: Any, vector: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         starts = range(0, vector.width, LANES)
-        parts = [_shuffle(builder, *values * 2, list(range(at, at + LANES))) for at in starts]
+        parts = [
+            _shuffle(builder, values[0], values[0], list(range(at, at + LANES))) for at in starts
+        ]
         even, odd = (list(range(first, 2 * LANES, 2)) for first in (0, 1))
         while len(parts) > 1:
             parts = [

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from evo_nas.kernels import Kernels
+from evo_nas.kernels import AnyMaps, Kernels
 from evo_nas.kernels.plain import Half
 from evo_nas.spaces.enas.genotype import (
     CELL_INPUTS,
@@ -44,8 +44,8 @@ class SeparableConv(nn.Module):
         quieten(self.norm2)
 
     def forward(
-        self, kernels: Kernels, maps: Tensor, keep: Tensor | None, addend: Tensor | None
-    ) -> Tensor:
+        self, kernels: Kernels, maps: AnyMaps, keep: Tensor | None, addend: AnyMaps | None
+    ) -> AnyMaps:
         first = Half(self.depthwise1, self.pointwise1, self.norm1)
         second = Half(self.depthwise2, self.pointwise2, self.norm2)
         return kernels.separable(maps, first, second, keep, addend)
@@ -59,8 +59,9 @@ class Reduction(nn.Module):
         self.pointwise = new_weight(2 * channels, channels)
         self.norm = norm(2 * channels)
 
-    def forward(self, kernels: Kernels, maps: Tensor) -> Tensor:
-        return kernels.pointwise_norm([kernels.halve(maps)], [self.pointwise], self.norm)
+    def forward(self, kernels: Kernels, maps: AnyMaps) -> AnyMaps:
+        halved: AnyMaps = kernels.halve(maps)
+        return kernels.pointwise_norm([halved], [self.pointwise], self.norm)
 
 
 class EnasCell(nn.Module):
@@ -103,11 +104,11 @@ class EnasCell(nn.Module):
     def forward(
         self,
         kernels: Kernels,
-        older: Tensor,
-        newer: Tensor,
+        older: AnyMaps,
+        newer: AnyMaps,
         genotype: CellGenotype,
         keeps: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[AnyMaps, AnyMaps]:
         """Return the next cell's two inputs.
 
         `keeps` holds drop-path's factors, (branches, N). Skip connections are never dropped.
@@ -120,7 +121,7 @@ class EnasCell(nn.Module):
         for index, block in enumerate(genotype):
             # Skips go first, because the other ops add to a total as they write their result.
             skipped = [nodes[source] for source, op in block if op == "skip_connect"]
-            total = sum(skipped[1:], skipped[0]) if skipped else None
+            total: AnyMaps = sum(skipped[1:], skipped[0]) if skipped else None
             for position, branch in enumerate(block, 2 * index):
                 maps, keep = nodes[branch.source], None if keeps is None else keeps[position]
                 if branch.op == "avg_pool_3x3":
@@ -153,8 +154,8 @@ class EnasCells(nn.ModuleList):
                 self.append(EnasCell(channels, normal, norm, reduces=False))
 
     def forward(
-        self, kernels: Kernels, maps: Tensor, genotype: EnasGenotype, keeps: Tensor | None
-    ) -> Tensor:
+        self, kernels: Kernels, maps: AnyMaps, genotype: EnasGenotype, keeps: Tensor | None
+    ) -> AnyMaps:
         older = newer = maps
         for index, cell in enumerate(self):
             chosen = genotype.reduction if cell.reduce_newer else genotype.normal

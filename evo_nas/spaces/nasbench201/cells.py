@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from evo_nas.kernels import Kernels
+from evo_nas.kernels import AnyMaps, Kernels
 from evo_nas.spaces.nasbench201.genotype import (
     EDGES,
     FILTER_SIZES,
@@ -31,10 +31,10 @@ class Convolution(nn.Module):
     def forward(
         self,
         kernels: Kernels,
-        maps: Tensor,
+        maps: AnyMaps,
         keep: Tensor | None = None,
-        addend: Tensor | None = None,
-    ) -> Tensor:
+        addend: AnyMaps | None = None,
+    ) -> AnyMaps:
         if self.size == 1:
             return kernels.pointwise_norm([maps], [self.weight], self.norm, True, keep, addend)
         return kernels.dense_norm(maps, self.weight, self.norm, True, self.stride, keep, addend)
@@ -47,8 +47,9 @@ class ResidualReduction(nn.Module):
         self.second = Convolution(channels, channels, 3, norm)
         self.shortcut = new_weight(channels, channels // 2)
 
-    def forward(self, kernels: Kernels, maps: Tensor) -> Tensor:
-        shortcut = kernels.pointwise(kernels.halve(maps), self.shortcut)
+    def forward(self, kernels: Kernels, maps: AnyMaps) -> AnyMaps:
+        halved: AnyMaps = kernels.halve(maps)
+        shortcut = kernels.pointwise(halved, self.shortcut)
         return self.second(kernels, self.first(kernels, maps), addend=shortcut)
 
 
@@ -67,8 +68,8 @@ class NasBench201Cell(nn.Module):
         )
 
     def forward(
-        self, kernels: Kernels, maps: Tensor, genotype: NasBench201Genotype, keeps: Tensor | None
-    ) -> Tensor:
+        self, kernels: Kernels, maps: AnyMaps, genotype: NasBench201Genotype, keeps: Tensor | None
+    ) -> AnyMaps:
         nodes = {0: maps}
         # Within a node skips go first, because the other ops add to a total as they write.
         for target, _, edge in sorted(
@@ -102,8 +103,8 @@ class NasBench201Cells(nn.ModuleList):
         self.append(norm(channels))
 
     def forward(
-        self, kernels: Kernels, maps: Tensor, genotype: NasBench201Genotype, keeps: Tensor | None
-    ) -> Tensor:
+        self, kernels: Kernels, maps: AnyMaps, genotype: NasBench201Genotype, keeps: Tensor | None
+    ) -> AnyMaps:
         for index, layer in enumerate(self):
             if isinstance(layer, NasBench201Cell):
                 maps = layer(kernels, maps, genotype, None if keeps is None else keeps[index])
