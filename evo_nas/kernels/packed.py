@@ -1,18 +1,17 @@
-"""The operations of `plain.py` for CPUs, on maps laid out as (N / 16, H, C, W, 16).
+"""The operations of `plain.py` for CPUs, on maps laid out as (N / LANES, H, C, W, LANES).
 
-With images innermost, one SIMD register holds one pixel of 16 images. Every load is then aligned
-and every lane busy, whatever the channel count and the image size. Lanes past the end of the batch
-hold zeros throughout, so that they add nothing to BatchNorm's sums or to a weight's gradient.
+With images innermost, one SIMD register holds one pixel of 8 or 16 images. Every load is then
+aligned and every lane busy, whatever the channel count and the image size. Lanes past the end of
+the batch hold zeros throughout, and so add nothing to BatchNorm's sums or to a weight's gradient.
 """
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evo_nas.kernels.cpu import averages, convolutions, terms
+from evo_nas.kernels.cpu import averages, convolutions, parallel, terms
 from evo_nas.kernels.cpu.buffers import new_maps
 from evo_nas.kernels.cpu.convolutions import Convolved
 from evo_nas.kernels.cpu.maps import Gradients, Maps, Term, table, term
@@ -20,17 +19,9 @@ from evo_nas.kernels.cpu.simd import LANES, Array
 from evo_nas.kernels.plain import Half
 
 
-def _follow_torch_threads() -> None:
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    # Starting Numba's pool resets the OpenMP thread count that torch reads (Numba issue 9387).
-    if torch.get_num_threads() != threads:
-        torch.set_num_threads(threads)
-
-
 class PackedKernels:
     def __init__(self, images: int) -> None:
-        _follow_torch_threads()
+        parallel.follow_torch_threads()
         self.images = images
         self.blocks = -(-images // LANES)
         self.present = (np.arange(self.blocks * LANES) < images).astype(np.float32)
@@ -126,10 +117,10 @@ class PackedKernels:
     def halve(self, maps: Maps) -> Maps:
         blocks, height, channels, width, _ = shape = maps.shape
         small = new_maps(blocks, (height + 1) // 2, channels, (width + 1) // 2, LANES)
-        averages.halve(maps.values(), small, False, torch.get_num_threads())
+        averages.halve(maps.values(), small, False)
 
         def backward(grad: Term) -> Gradients:
-            averages.halve(large := new_maps(*shape), grad.values, True, torch.get_num_threads())
+            averages.halve(large := new_maps(*shape), grad.values, True)
             return [term(large)], []
 
         return Maps([term(small)], backward, [maps])
@@ -141,9 +132,7 @@ class PackedKernels:
         averages.relu_average(table(read), height, width, parts)
 
         def backward(grad: Term) -> Gradients:
-            averages.relu_average_backward(
-                table(read), grad.values, large := new_maps(*shape), workers
-            )
+            averages.relu_average_backward(table(read), grad.values, large := new_maps(*shape))
             return [term(large)], []
 
         average = np.add.reduce(parts).reshape(blocks, 1, channels, 1, LANES)

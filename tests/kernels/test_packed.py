@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from evo_nas.kernels import kernels_for
-from evo_nas.kernels import packed as packed_module
+from evo_nas.kernels.cpu import parallel
 from evo_nas.kernels.cpu.buffers import new_maps
 from evo_nas.kernels.packed import PackedKernels
 from evo_nas.kernels.plain import Half, PlainKernels
@@ -123,7 +123,7 @@ def test_packed_matches_plain(name, shape):
 @pytest.mark.parametrize("shape", [(17, 5, 11, 9), (5, 3, 9, 20)])
 def test_the_work_may_be_divided_anywhere(workers, shape, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: workers)
-    monkeypatch.setattr(packed_module, "_follow_torch_threads", lambda: None)
+    monkeypatch.setattr(parallel, "follow_torch_threads", lambda: None)
     for name in OPS:
         check_against_plain(name, shape)
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from evo_nas.kernels.cpu.simd import LANES, Array
+from evo_nas.kernels.cpu.simd import LINE_BYTES, Array
 
 
 # A network has a few sizes of map. Those no longer in use fall out, and their memory is freed.
@@ -26,8 +26,8 @@ def new_maps(*shape: int) -> Array:
     try:
         buffer = free.pop()
     except IndexError:
-        buffer = np.empty(size + LANES, np.float32)
-        buffer = buffer[-buffer.ctypes.data // 4 % LANES :][:size]
+        buffer = np.empty(size + LINE_BYTES // 4, np.float32)
+        buffer = buffer[-buffer.ctypes.data % LINE_BYTES // 4 :][:size]
     # A slice of this view would refer to `buffer` instead, and so not keep it from being reused.
     view = buffer.reshape(shape)
     weakref.finalize(view, free.append, buffer)

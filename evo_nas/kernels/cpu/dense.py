@@ -4,9 +4,9 @@ A band is read into a bordered buffer, where each (channel, tap) is a row of the
 """
 
 import numpy as np
-from numba import prange
 
-from evo_nas.kernels.cpu.simd import Array, helper, kernel, scratch, share
+from evo_nas.kernels.cpu.parallel import Kernel
+from evo_nas.kernels.cpu.simd import Array, helper, scratch, share
 from evo_nas.kernels.cpu.terms import Shape, mask_line, read_or_clear_line
 from evo_nas.kernels.cpu.tiles import (
     Tile,
@@ -53,8 +53,10 @@ def _read_window(
         read_or_clear_line(terms, shape, block, y, floor, buffer, (y - first + 1) * step + 1, pitch)
 
 
-@kernel
+@Kernel
 def dense(
+    worker: int,
+    workers: int,
     terms: Array,
     sides: tuple[int, int],
     weight: Array,
@@ -64,23 +66,20 @@ def dense(
     sums: Array,
 ) -> None:
     """`sides` are the input's, `weight` is (out, in * 9), and `sums` is as in `pointwise`."""
-    for worker in prange(len(sums)):
-        (blocks, height, outputs, width, _), depth = out.shape, weight.shape[1]
-        shape, band = (sides[0], depth // 9, sides[1]), min(height, -(-_BAND_PIXELS // width))
-        weights = interleaved(weight, spaced(outputs, depth), spaced(depth, 1))
-        window, moments = _new_window(shape, stride, band), new_moments(outputs)
-        buffer, columns, spots = window[0]
-        target = out, spaced(outputs, width), grid(band, outputs * width, width, 1)
-        bands = -(-height // band)
-        for item in share(worker, len(sums), blocks * bands):
-            block, top = item // bands, item % bands * band
-            count, line = min(band, height - top), block * height + top
-            _read_window(
-                terms, shape, floor, window, block, top * stride, (top + count - 1) * stride
-            )
-            source, start = (buffer, columns, spots[: count * width]), line * outputs * width
-            multiply(weights, source, target, start, moments, 0)
-            move_moments(moments, sums[worker])
+    (blocks, height, outputs, width, _), depth = out.shape, weight.shape[1]
+    shape, band = (sides[0], depth // 9, sides[1]), min(height, -(-_BAND_PIXELS // width))
+    weights = interleaved(weight, spaced(outputs, depth), spaced(depth, 1))
+    window, moments = _new_window(shape, stride, band), new_moments(outputs)
+    buffer, columns, spots = window[0]
+    target = out, spaced(outputs, width), grid(band, outputs * width, width, 1)
+    bands = -(-height // band)
+    for item in share(worker, workers, blocks * bands):
+        block, top = item // bands, item % bands * band
+        count, line = min(band, height - top), block * height + top
+        _read_window(terms, shape, floor, window, block, top * stride, (top + count - 1) * stride)
+        source, start = (buffer, columns, spots[: count * width]), line * outputs * width
+        multiply(weights, source, target, start, moments, 0)
+        move_moments(moments, sums[worker])
 
 
 @helper
@@ -103,8 +102,10 @@ def _transposed(
     return interleaved(weight, spaced(depth // 9, 9), taps[:count]), offsets[:count]
 
 
-@kernel
+@Kernel
 def dense_backward(
+    worker: int,
+    workers: int,
     terms: Array,
     sides: tuple[int, int],
     weight: Array,
@@ -116,36 +117,34 @@ def dense_backward(
     grad_weight: Array,
 ) -> None:
     """As `pointwise_backward`. An empty `grad_maps` is left out, as images need none."""
-    workers = len(grad_weight)
-    for worker in prange(workers):
-        outputs, channels = weight.shape[0], weight.shape[1] // 9
-        height, width = -(-sides[0] // stride), -(-sides[1] // stride)
-        shape, out_shape = (sides[0], channels, sides[1]), (height, outputs, width)
-        band, line_pixels = min(height, -(-_BAND_PIXELS // width)), channels * sides[1]
-        window, grad_window = _new_window(shape, stride, band), _new_window(out_shape, 1, band)
-        (buffer, _, spots), step, pitch = grad_window
-        centres, rows = grid(outputs, pitch, 1, 0), spaced(channels, sides[1])
-        for channel in range(outputs):
-            centres[channel] += step + 1
-        phases = [_transposed(weight, stride, phase, step, pitch) for phase in range(stride**2)]
-        totals, bands = new_totals(weight), -(-height // band)
-        for item in share(worker, workers, blocks * bands):
-            block, top = item // bands, item % bands * band
-            count, first = min(band, height - top), top * stride
-            _read_window(terms, shape, floor, window, block, first, (top + count - 1) * stride)
-            _read_window(grad, out_shape, -np.inf, grad_window, block, top, top + count - 1)
-            add_outer_products((buffer, centres, spots[: count * width]), window[0], totals)
-            if not grad_maps.size:
-                continue
-            lines = min(count * stride, sides[0] - first)
-            start = (block * sides[0] + first) * line_pixels
-            for phase in range(stride**2):
-                (weights, offsets), (y, x) = phases[phase], divmod(phase, stride)
-                down, across = -((y - lines) // stride), -((x - sides[1]) // stride)
-                source = buffer, offsets, grid(down, step, across, 1)
-                target = grad_maps, rows, grid(down, stride * line_pixels, across, stride)
-                multiply(weights, source, target, start + y * line_pixels + x, buffer[:0], 0)
-            for y in range(lines):
-                at, read = start + y * line_pixels, (y + 1) * window[1] + 1
-                mask_line(window[0][0], read, window[2], floor, grad_maps, rows, at, sides[1])
-        write_totals(totals, grad_weight[worker])
+    outputs, channels = weight.shape[0], weight.shape[1] // 9
+    height, width = -(-sides[0] // stride), -(-sides[1] // stride)
+    shape, out_shape = (sides[0], channels, sides[1]), (height, outputs, width)
+    band, line_pixels = min(height, -(-_BAND_PIXELS // width)), channels * sides[1]
+    window, grad_window = _new_window(shape, stride, band), _new_window(out_shape, 1, band)
+    (buffer, _, spots), step, pitch = grad_window
+    centres, rows = grid(outputs, pitch, 1, 0), spaced(channels, sides[1])
+    for channel in range(outputs):
+        centres[channel] += step + 1
+    phases = [_transposed(weight, stride, phase, step, pitch) for phase in range(stride**2)]
+    totals, bands = new_totals(weight), -(-height // band)
+    for item in share(worker, workers, blocks * bands):
+        block, top = item // bands, item % bands * band
+        count, first = min(band, height - top), top * stride
+        _read_window(terms, shape, floor, window, block, first, (top + count - 1) * stride)
+        _read_window(grad, out_shape, -np.inf, grad_window, block, top, top + count - 1)
+        add_outer_products((buffer, centres, spots[: count * width]), window[0], totals)
+        if not grad_maps.size:
+            continue
+        lines = min(count * stride, sides[0] - first)
+        start = (block * sides[0] + first) * line_pixels
+        for phase in range(stride**2):
+            (weights, offsets), (y, x) = phases[phase], divmod(phase, stride)
+            down, across = -((y - lines) // stride), -((x - sides[1]) // stride)
+            source = buffer, offsets, grid(down, step, across, 1)
+            target = grad_maps, rows, grid(down, stride * line_pixels, across, stride)
+            multiply(weights, source, target, start + y * line_pixels + x, buffer[:0], 0)
+        for y in range(lines):
+            at, read = start + y * line_pixels, (y + 1) * window[1] + 1
+            mask_line(window[0][0], read, window[2], floor, grad_maps, rows, at, sides[1])
+    write_totals(totals, grad_weight[worker])

@@ -79,7 +79,7 @@ def stored(terms: Sequence[Term]) -> Term:
     if is_scaled(terms) and keep is _ones(len(values)) and extra is _identity(values.shape[2]):
         return terms[0]
     out = new_maps(*values.shape)
-    evaluate(table(terms), out, torch.get_num_threads())
+    evaluate(table(terms), out)
     return term(out)
 
 

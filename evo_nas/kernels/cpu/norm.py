@@ -5,12 +5,12 @@ mean and the inverse deviation that those come from.
 """
 
 import numpy as np
-from numba import prange
 
+from evo_nas.kernels.cpu.parallel import Kernel
 from evo_nas.kernels.cpu.simd import (
+    LANES,
     Array,
     inlined,
-    kernel,
     load,
     serial_kernel,
     share,
@@ -62,23 +62,25 @@ def add_gradient_sums(
     for x in range(at, at + width):
         value = load(grad, x)
         total, products = total + value, products + value * (load(maps, x) - mean)
-    store(to, 2 * channel, load(to, 2 * channel) + total * keep)
-    store(to, 2 * channel + 1, load(to, 2 * channel + 1) + products * keep)
+    second = len(to) // (2 * LANES) + channel
+    store(to, channel, load(to, channel) + total * keep)
+    store(to, second, load(to, second) + products * keep)
 
 
-@kernel
-def gradient_sums(maps: Array, statistics: Array, keep: Array, grad: Array, sums: Array) -> None:
+@Kernel
+def gradient_sums(
+    worker: int, workers: int, maps: Array, statistics: Array, keep: Array, grad: Array, sums: Array
+) -> None:
     """Add the sums of keep * grad, and of that times maps - mean, to (workers, channels, 2)."""
-    for worker in prange(len(sums)):
-        blocks, height, channels, width, _ = maps.shape
-        moments, lines = new_moments(channels), share(worker, len(sums), blocks * height)
-        for line in lines:
-            factor = load(keep, line // height)
-            for channel in range(channels):
-                at, mean = (line * channels + channel) * width, statistics[MEAN, channel]
-                add_gradient_sums(maps, grad, at, width, mean, factor, moments, channel)
-            if (line + 1) % height == 0 or line + 1 == lines.stop:
-                move_moments(moments, sums[worker])
+    blocks, height, channels, width, _ = maps.shape
+    moments, lines = new_moments(channels), share(worker, workers, blocks * height)
+    for line in lines:
+        factor = load(keep, line // height)
+        for channel in range(channels):
+            at, mean = (line * channels + channel) * width, statistics[MEAN, channel]
+            add_gradient_sums(maps, grad, at, width, mean, factor, moments, channel)
+        if (line + 1) % height == 0 or line + 1 == lines.stop:
+            move_moments(moments, sums[worker])
 
 
 @serial_kernel

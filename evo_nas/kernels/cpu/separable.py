@@ -6,19 +6,19 @@ quicker than keeping it in memory.
 """
 
 import numpy as np
-from numba import prange
 
 from evo_nas.kernels.cpu.norm import MEAN, add_gradient_sums
+from evo_nas.kernels.cpu.parallel import Kernel
 from evo_nas.kernels.cpu.pointwise import lines_in_band, new_band
 from evo_nas.kernels.cpu.simd import (
     GROUP,
+    WIDE,
     Array,
     add_products,
     address,
     helper,
     if_less,
     inlined,
-    kernel,
     load,
     load_float,
     load_group,
@@ -58,7 +58,7 @@ Ring = tuple[Array, int, Array]
 
 @helper
 def _new_ring(height: int, channels: int, width: int, size: int) -> Ring:
-    slots, stride = lines_in_band(width) + size - 1, round_up(width) + size - 1
+    slots, stride = lines_in_band(width) + size - 1, round_up(width, GROUP) + size - 1
     pitch = slots * stride | 1
     return scratch(channels * pitch), pitch, grid(height // slots + 4, 0, slots, stride)
 
@@ -74,17 +74,17 @@ def _corner(ring: Ring, channel: int, y: int, size: int) -> int:
 def _convolve_row(
     ring: Ring, y: int, filters: Array, channel: int, size: int, width: int, to: int, upcoming: int
 ) -> None:
-    """Three sums take turns, as one would wait for itself."""
+    """As many sums as there are registers for take turns, as one would wait for itself."""
     for x in range(0, width, GROUP):
-        for ahead in range(GROUP):
-            prefetch(upcoming, x + ahead)
+        prefetch(upcoming, x, GROUP)
         a = b = c = zero_group()
         for i in range(size):
             row = _corner(ring, channel, y + i - size // 2, size)
             for j in range(size):
                 tap = load_float(filters, (channel * size + i) * size + j)
-                a, b, c = b, c, a + load_group(row, x + j) * tap
-        store(to, x, a + b + c)
+                a = a + load_group(row, x + j) * tap
+                a, b, c = (b, c, a) if WIDE else (b, a, c)
+        store(to, x, a + b + c if WIDE else a + b)
 
 
 @helper
@@ -119,26 +119,27 @@ def _depthwise(
                 _convolve_row(ring, rows.start + y, filters, channel, 5, width, to, upcoming)
 
 
-@kernel
-def separable(terms: Array, filters: Array, weight: Array, out: Array, sums: Array) -> None:
+@Kernel
+def separable(
+    worker: int, workers: int, terms: Array, filters: Array, weight: Array, out: Array, sums: Array
+) -> None:
     """`filters` are 3 or 5 wide, and `sums` is as in `pointwise`."""
-    for worker in prange(len(sums)):
-        blocks, height, channels, width, _ = out.shape
-        shape, band = (height, channels, width), lines_in_band(width)
-        weights = interleaved(weight, spaced(channels, channels), spaced(channels, 1))
-        (tile, columns, spots), moments = new_band(channels, width), new_moments(channels)
-        target = out, spaced(channels, width), grid(band, channels * width, width, 1)
-        ring, bands = _new_ring(height, channels, width, filters.shape[2]), -(-height // band)
-        items = share(worker, len(sums), blocks * bands)
-        for item in items:
-            block, top = item // bands, item % bands * band
-            rows, fresh = range(top, min(top + band, height)), top == 0 or item == items.start
-            _depthwise(terms, shape, filters, ring, block, rows, fresh, tile)
-            source = tile, columns, spots[: len(rows) * width]
-            start = (block * height + top) * channels * width
-            upcoming = address(out, start + len(spots) * channels)
-            multiply(weights, source, target, start, moments, upcoming)
-            move_moments(moments, sums[worker])
+    blocks, height, channels, width, _ = out.shape
+    shape, band = (height, channels, width), lines_in_band(width)
+    weights = interleaved(weight, spaced(channels, channels), spaced(channels, 1))
+    (tile, columns, spots), moments = new_band(channels, width), new_moments(channels)
+    target = out, spaced(channels, width), grid(band, channels * width, width, 1)
+    ring, bands = _new_ring(height, channels, width, filters.shape[2]), -(-height // band)
+    items = share(worker, workers, blocks * bands)
+    for item in items:
+        block, top = item // bands, item % bands * band
+        rows, fresh = range(top, min(top + band, height)), top == 0 or item == items.start
+        _depthwise(terms, shape, filters, ring, block, rows, fresh, tile)
+        source = tile, columns, spots[: len(rows) * width]
+        start = (block * height + top) * channels * width
+        upcoming = address(out, start + len(spots) * channels)
+        multiply(weights, source, target, start, moments, upcoming)
+        move_moments(moments, sums[worker])
 
 
 @inlined
@@ -153,18 +154,18 @@ def _convolve_row_backward(
 ) -> None:
     inputs, taps, to, first_upcoming, second_upcoming = addresses
     for x in range(0, width, GROUP):
-        for ahead in range(GROUP):
-            prefetch(first_upcoming, x + ahead)
-            prefetch(second_upcoming, x + ahead)
+        prefetch(first_upcoming, x, GROUP)
+        prefetch(second_upcoming, x, GROUP)
         active = load_group(inputs, x + size // 2)
         a = b = zero_group()
         for i in range(size):
             row = _corner(ring, channel, y - i + size // 2, size)
             for j in range(size):
                 window, tap = load_group(row, x + size - 1 - j), (channel * size + i) * size + j
-                a, b = b, a + window * load_float(filters, tap)
+                a = a + window * load_float(filters, tap)
+                a, b = (b, a) if WIDE else (a, b)
                 store(taps, tap, add_products(load(taps, tap), window, active))
-        store(to, x, if_less(0.0, active, a + b, 0.0))
+        store(to, x, if_less(0.0, active, a + b if WIDE else a, 0.0))
 
 
 @helper
@@ -205,8 +206,10 @@ def _depthwise_backward(
             add_gradient_sums(terms[0, VALUES], grad_maps, at, width, mean, keep, moments, channel)
 
 
-@kernel
+@Kernel
 def separable_backward(
+    worker: int,
+    workers: int,
     terms: Array,
     filters: Array,
     weight: Array,
@@ -220,53 +223,50 @@ def separable_backward(
 
     The last three have a part for each worker.
     """
-    for worker in prange(len(sums)):
-        (blocks, height, channels, width, _), size = grad_maps.shape, filters.shape[2]
-        shape, border = (height, channels, width), size // 2
-        band, pitch = lines_in_band(width), pitch_of(width)
-        weights = interleaved(weight, spaced(channels, 1), spaced(channels, channels))
-        (tile, columns, spots), middle = (
-            new_band(channels, width),
-            new_band(channels, width),
-        )
-        rings = _new_ring(height, channels, width, size), _new_ring(height, channels, width, size)
-        buffer, ring_pitch, starts = rings[1]
-        target = buffer, spaced(channels, ring_pitch), spaced(band * width, 1)
-        totals, taps, moments = (
-            new_totals(weight),
-            scratch(filters.size),
-            new_moments(sums.shape[1]),
-        )
-        gathered, bands = (taps, moments, scratch(pitch)), -(-height // band)
-        items = share(worker, len(sums), blocks * bands)
-        # Rows wait for those below them, so a worker first makes those that its neighbour left.
-        lead_in = min(items.start % bands, -(-2 * border // band)) if len(items) else 0
-        for item in range(items.start - lead_in, items.stop):
-            block, top = item // bands, item % bands * band
-            rows, line = range(top, min(top + band, height)), block * height + top
-            for y in range(-border, 0 if top == 0 else -border):
-                clear_line(channels, width, buffer, starts[y + size] + border, ring_pitch)
-            for y in range(len(rows)):
-                read_line(grad, shape, line + y, -np.inf, tile, y * channels * pitch, pitch)
-                for x in range(width):
-                    target[2][y * width + x] = starts[top + y + size] + border + x
-            grad_out = tile, columns, spots[: len(rows) * width]
-            upcoming = address(grad_maps, (line - border) * channels * width)
-            multiply(weights, grad_out, target, 0, tile[:0], upcoming)
-            if item < items.start:
-                continue
-            fresh = top == 0 or item == items.start
-            _depthwise(terms, shape, filters, rings[0], block, rows, fresh, middle[0])
-            add_outer_products(grad_out, middle, totals)
-            for y in range(top - border, rows.stop - border if rows.stop < height else height):
-                if y + border >= height:
-                    clear_line(
-                        channels, width, buffer, starts[y + border + size] + border, ring_pitch
-                    )
-                if y >= 0:
-                    _depthwise_backward(terms, filters, rings, grad, block, y, grad_maps, gathered)
-            move_moments(moments, sums[worker])
-        write_totals(totals, grad_weight[worker])
-        flat = grad_filters[worker].ravel()
-        for tap in range(filters.size):
-            flat[tap] = sum_lanes(load(taps, tap))
+    (blocks, height, channels, width, _), size = grad_maps.shape, filters.shape[2]
+    shape, border = (height, channels, width), size // 2
+    band, pitch = lines_in_band(width), pitch_of(width)
+    weights = interleaved(weight, spaced(channels, 1), spaced(channels, channels))
+    (tile, columns, spots), middle = (
+        new_band(channels, width),
+        new_band(channels, width),
+    )
+    rings = _new_ring(height, channels, width, size), _new_ring(height, channels, width, size)
+    buffer, ring_pitch, starts = rings[1]
+    target = buffer, spaced(channels, ring_pitch), spaced(band * width, 1)
+    totals, taps, moments = (
+        new_totals(weight),
+        scratch(filters.size),
+        new_moments(sums.shape[1]),
+    )
+    gathered, bands = (taps, moments, scratch(pitch)), -(-height // band)
+    items = share(worker, workers, blocks * bands)
+    # Rows wait for those below them, so a worker first makes those that its neighbour left.
+    lead_in = min(items.start % bands, -(-2 * border // band)) if len(items) else 0
+    for item in range(items.start - lead_in, items.stop):
+        block, top = item // bands, item % bands * band
+        rows, line = range(top, min(top + band, height)), block * height + top
+        for y in range(-border, 0 if top == 0 else -border):
+            clear_line(channels, width, buffer, starts[y + size] + border, ring_pitch)
+        for y in range(len(rows)):
+            read_line(grad, shape, line + y, -np.inf, tile, y * channels * pitch, pitch)
+            for x in range(width):
+                target[2][y * width + x] = starts[top + y + size] + border + x
+        grad_out = tile, columns, spots[: len(rows) * width]
+        upcoming = address(grad_maps, (line - border) * channels * width)
+        multiply(weights, grad_out, target, 0, tile[:0], upcoming)
+        if item < items.start:
+            continue
+        fresh = top == 0 or item == items.start
+        _depthwise(terms, shape, filters, rings[0], block, rows, fresh, middle[0])
+        add_outer_products(grad_out, middle, totals)
+        for y in range(top - border, rows.stop - border if rows.stop < height else height):
+            if y + border >= height:
+                clear_line(channels, width, buffer, starts[y + border + size] + border, ring_pitch)
+            if y >= 0:
+                _depthwise_backward(terms, filters, rings, grad, block, y, grad_maps, gathered)
+        move_moments(moments, sums[worker])
+    write_totals(totals, grad_weight[worker])
+    flat = grad_filters[worker].ravel()
+    for tap in range(filters.size):
+        flat[tap] = sum_lanes(load(taps, tap))

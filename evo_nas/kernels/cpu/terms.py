@@ -5,16 +5,15 @@ do their gradients. A table has a row for each term, and each term is `keep * ki
 """
 
 import numpy as np
-from numba import prange
 
+from evo_nas.kernels.cpu.parallel import Kernel
 from evo_nas.kernels.cpu.simd import (
     Array,
     address,
+    gather,
     helper,
     if_less,
     inlined,
-    join,
-    kernel,
     larger,
     load,
     load_float,
@@ -87,12 +86,6 @@ def _maximum(
 
 
 @inlined
-def _around(maps: int, at: int, rows: tuple[int, int, int, int]) -> Array:
-    a, b, c, d = rows
-    return join(load(maps, at + a), load(maps, at + b), load(maps, at + c), load(maps, at + d))
-
-
-@inlined
 def _maximum_gradient(
     grad: int,
     maps: int,
@@ -110,11 +103,12 @@ def _maximum_gradient(
     up, down, lowest = rows[1], rows[2], zero_pixel() - np.inf
     keep_above, keep_below = keep * np.float32(up != 0), keep * np.float32(down != 0)
     left, middle = lowest, load(maps, at)
-    lefts = middles = _around(maps, at, rows)
+    around = address(maps, rows[0]), address(maps, up), address(maps, down), address(maps, rows[3])
+    lefts = middles = gather(around, at)
     for_left = for_middle = zero_pixel()
     for x in range(width):
         ahead = at + min(x + 1, width - 1)
-        right, rights = load(maps, ahead), _around(maps, ahead, rows)
+        right, rights = load(maps, ahead), gather(around, ahead)
         best = larger(right, larger(left, middle))
         top, above, below, bottom = split(larger(rights, larger(lefts, middles)))
         above = above if up else lowest
@@ -221,10 +215,9 @@ def mask_line(
             store(grad, target + x, passed)
 
 
-@kernel
-def evaluate(terms: Array, out: Array, workers: int) -> None:
-    for worker in prange(workers):
-        blocks, height, channels, width, _ = out.shape
-        for line in share(worker, workers, blocks * height):
-            start = line * channels * width
-            read_line(terms, (height, channels, width), line, -np.inf, out, start, width)
+@Kernel
+def evaluate(worker: int, workers: int, terms: Array, out: Array) -> None:
+    blocks, height, channels, width, _ = out.shape
+    for line in share(worker, workers, blocks * height):
+        start = line * channels * width
+        read_line(terms, (height, channels, width), line, -np.inf, out, start, width)

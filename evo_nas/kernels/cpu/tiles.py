@@ -1,8 +1,8 @@
-"""Matrix products on pixels, with four rows of a group in registers.
+"""Matrix products on pixels, with a stack for each of four pixels in registers.
 
 A `Tile` is a matrix of pixels in a buffer: an entry lies at its row's offset plus its column's
-spot. Rows may overlap, as a window's taps do. Where fewer than four rows or columns are left, the
-last one is repeated.
+spot. Rows may overlap, as a window's taps do. Where too few rows or columns are left, the last one
+is repeated.
 """
 
 import numpy as np
@@ -10,24 +10,32 @@ import numpy as np
 from evo_nas.kernels.cpu.simd import (
     GROUP,
     LANES,
+    ROWS,
     Array,
-    add_products,
     address,
+    gather,
     helper,
     inlined,
-    join,
+    keep_in_order,
     load,
     load_float,
+    load_floats_as_stack,
+    load_stack,
     prefetch,
     round_up,
+    scatter,
     scratch,
     split,
     store,
     sum_each_pixel,
     sum_lanes,
-    zero_group,
     zero_pixel,
+    zero_stack,
 )
+
+_TILE_PIXELS = ROWS * GROUP
+# The pixels that the sums of a tile take.
+_TILE_SUMS = -(-_TILE_PIXELS // LANES)
 
 Tile = tuple[Array, Array, Array]
 Four = tuple[int, int, int, int]
@@ -51,7 +59,7 @@ def spaced(count: int, step: int) -> Array:
 @helper
 def pitch_of(width: int) -> int:
     """Rows a power of two apart would all compete for the same few cache sets."""
-    return round_up(width) + 1
+    return round_up(width, GROUP) + 1
 
 
 @inlined
@@ -68,39 +76,17 @@ def _addresses(buffer: Array, start: int, offsets: Array, first: int) -> Four:
     return address(base, a), address(base, b), address(base, c), address(base, d)
 
 
-@inlined
-def _gather(places: Four, at: int) -> Array:
-    a, b, c, d = places
-    return join(load(a, at), load(b, at), load(c, at), load(d, at))
-
-
-@inlined
-def _scatter(places: Four, at: int, group: Array) -> None:
-    a, b, c, d = split(group)
-    store(places[0], at, a)
-    store(places[1], at, b)
-    store(places[2], at, c)
-    store(places[3], at, d)
-
-
 @helper
 def interleaved(weight: Array, rows: Array, columns: Array) -> Array:
     """The matrix of weight.flat[row + column], in the order in which `multiply` reads it."""
-    flat, result = weight.ravel(), np.empty(round_up(len(rows)) * len(columns), np.float32)
-    for first in range(0, len(rows), 4):
-        four = _four(rows, first)
+    result, at = np.empty(round_up(len(rows), ROWS) * len(columns), np.float32), np.uintp(0)
+    for first in range(0, len(rows), ROWS):
+        stack = _four(rows, first)
         for column in range(len(columns)):
-            for row in range(4):
-                at = np.uintp(first * len(columns) + 4 * column + row)
-                result[at] = flat[np.uintp(four[row] + columns[column])]
+            for row in range(ROWS):
+                result[at] = load_float(weight, stack[row] + columns[column])
+                at += np.uintp(1)
     return result
-
-
-@inlined
-def _add_moments(moments: Array, row: int, group: Array) -> None:
-    a, b, c, d = split(group)
-    store(moments, 2 * row, load(moments, 2 * row) + ((a + b) + (c + d)))
-    store(moments, 2 * row + 1, add_products(load(moments, 2 * row + 1), group, group))
 
 
 @helper
@@ -113,82 +99,88 @@ def multiply(
     as are written come from memory at the address `upcoming`, unless that is zero.
     """
     (inputs, columns, spots), (out, rows, out_spots) = source, target
-    count = len(spots)
+    count, squares = len(spots), len(moments) // (2 * LANES)
     out_spots = out_spots[:count]
     for pixel in range(0, count, GROUP):
-        reads = _addresses(inputs, 0, spots, pixel)
-        writes = _addresses(out, start, out_spots, pixel)
-        for row in range(0, len(rows), 4):
+        p, q, r, s = _addresses(inputs, 0, spots, pixel)
+        i, j, k, m = _four(out_spots, pixel)
+        for row in range(0, len(rows), ROWS):
             if upcoming:
-                for at in range(4 * GROUP):
-                    prefetch(upcoming, at)
-                upcoming = address(upcoming, 4 * GROUP)
-            a = b = c = d = zero_group()
+                prefetch(upcoming, 0, _TILE_PIXELS)
+                upcoming = address(upcoming, _TILE_PIXELS)
+            a = b = c = d = zero_stack()
             for column in range(len(columns)):
-                values = _gather(reads, columns[column])
-                at = row * len(columns) + 4 * column
-                a = a + values * load_float(weights, at)
-                b = b + values * load_float(weights, at + 1)
-                c = c + values * load_float(weights, at + 2)
-                d = d + values * load_float(weights, at + 3)
-            i, j, k, m = _four(rows, row)
-            _scatter(writes, i, a)
-            _scatter(writes, j, b)
-            _scatter(writes, k, c)
-            _scatter(writes, m, d)
-            if len(moments):
-                if pixel + GROUP > count:
-                    one, left = zero_pixel() + 1.0, count - pixel
-                    once = join(one, one * (left > 1), one * (left > 2), zero_pixel())
-                    a, b, c, d = a * once, b * once, c * once, d * once
-                _add_moments(moments, row, a)
-                _add_moments(moments, row + 1, b)
-                _add_moments(moments, row + 2, c)
-                _add_moments(moments, row + 3, d)
+                factors = load_floats_as_stack(weights, row * len(columns) + ROWS * column)
+                at = columns[column]
+                a = a + factors * load(p, at)
+                b = b + factors * load(q, at)
+                c = c + factors * load(r, at)
+                d = d + factors * load(s, at)
+                keep_in_order()
+            stack = _addresses(out, start, rows, row)[:ROWS]
+            scatter(stack, i, a)
+            scatter(stack, j, b)
+            scatter(stack, k, c)
+            scatter(stack, m, d)
+            if squares:
+                left = count - pixel
+                if left < GROUP:
+                    b, c, d = b * (left > 1), c * (left > 2), zero_stack()
+                store(moments, row, load_stack(moments, row) + ((a + b) + (c + d)))
+                at = squares + row
+                store(moments, at, load_stack(moments, at) + a * a + b * b + c * c + d * d)
 
 
 @helper
 def new_moments(rows: int) -> Array:
-    return scratch(2 * round_up(rows))
+    """A pixel for each row's first moment, and in the other half one for each row's second."""
+    return scratch(2 * round_up(rows, ROWS))
 
 
 @helper
 def move_moments(moments: Array, sums: Array) -> None:
     """Into (channels, 2) doubles, before float32 grows coarse."""
-    for at in range(2 * len(sums)):
-        sums[at // 2, at % 2] += sum_lanes(load(moments, at))
-        store(moments, at, zero_pixel())
+    for moment in range(2):
+        for row in range(len(sums)):
+            at = moment * len(moments) // (2 * LANES) + row
+            sums[row, moment] += sum_lanes(load(moments, at))
+            store(moments, at, zero_pixel())
 
 
 @helper
 def new_totals(weight: Array) -> Array:
-    """A pixel for each 4 x 4 entries of the weight's gradient."""
-    return scratch(round_up(weight.shape[0]) * round_up(weight.shape[1]) // LANES)
+    """Room for the weight's gradient, a tile at a time."""
+    return scratch(-(-weight.shape[0] // ROWS) * -(-weight.shape[1] // GROUP) * _TILE_SUMS)
 
 
 @helper
 def add_outer_products(left: Tile, right: Tile, totals: Array) -> None:
     """totals += left @ right.T, over as many pixels as `left` has spots."""
     (grad, rows, spots), (inputs, columns, input_spots), at = left, right, 0
-    for column in range(0, len(columns), 4):
-        reads = _addresses(inputs, 0, columns, column)
-        for row in range(0, len(rows), 4):
-            i, j, k, m = _addresses(grad, 0, rows, row)
-            a = b = c = d = zero_group()
+    for column in range(0, len(columns), GROUP):
+        p, q, r, s = _addresses(inputs, 0, columns, column)
+        for row in range(0, len(rows), ROWS):
+            stack = _addresses(grad, 0, rows, row)[:ROWS]
+            a = b = c = d = zero_stack()
             for pixel in range(len(spots)):
-                values, spot = _gather(reads, input_spots[pixel]), spots[pixel]
-                a = a + values * load(i, spot)
-                b = b + values * load(j, spot)
-                c = c + values * load(k, spot)
-                d = d + values * load(m, spot)
-            store(totals, at, load(totals, at) + sum_each_pixel(join(a, b, c, d)))
-            at += 1
+                factors, spot = gather(stack, spots[pixel]), input_spots[pixel]
+                a = a + factors * load(p, spot)
+                b = b + factors * load(q, spot)
+                c = c + factors * load(r, spot)
+                d = d + factors * load(s, spot)
+                keep_in_order()
+            for each in split(sum_each_pixel((a, b, c, d))):
+                store(totals, at, load(totals, at) + each)
+                at += 1
 
 
 @helper
 def write_totals(totals: Array, grad_weight: Array) -> None:
-    rows, columns = grad_weight.shape
-    for row in range(rows):
-        for column in range(columns):
-            at = (column >> 2) * 4 * round_up(rows) + 4 * row + (column & 3)
-            grad_weight[row, column] = load_float(totals, at)
+    (rows, columns), at = grad_weight.shape, 0
+    for left in range(0, columns, GROUP):
+        for top in range(0, rows, ROWS):
+            for column in range(min(GROUP, columns - left)):
+                for row in range(min(ROWS, rows - top)):
+                    total = load_float(totals, at + column * ROWS + row)
+                    grad_weight[top + row, left + column] = total
+            at += _TILE_SUMS * LANES
