@@ -58,6 +58,7 @@ OPS = {
     "dense, stride 2": lambda k, w, x, y, keep: k.dense_norm(
         x, w.tall_dense, w.wide_norm, stride=2
     ),
+    "dense, widening": lambda k, w, x, y, keep: k.dense_norm(x, w.tall_dense, w.wide_norm),
     "dense, on images": lambda k, w, x, y, keep: k.dense_norm(x, w.dense, w.norm, False),
     "dense, padding stays out": lambda k, w, x, y, keep: k.dense_norm(
         k.dense_norm(x, w.dense, w.norm, False, 2), w.tall_dense, w.wide_norm
@@ -120,7 +121,7 @@ def test_packed_matches_plain(name, shape):
 
 
 @pytest.mark.parametrize("workers", [1, 3, 7, 40])
-@pytest.mark.parametrize("shape", [(17, 5, 11, 9), (5, 3, 9, 20)])
+@pytest.mark.parametrize("shape", [(17, 5, 11, 9), (5, 3, 9, 20), (18, 17, 10, 7)])
 def test_the_work_may_be_divided_anywhere(workers, shape, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: workers)
     monkeypatch.setattr(parallel, "follow_torch_threads", lambda: None)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evo_nas.kernels.cpu import dense, norm, pointwise, separable
+from evo_nas.kernels.cpu import dense, norm, pointwise, separable, winograd
 from evo_nas.kernels.cpu.buffers import new_maps
 from evo_nas.kernels.cpu.maps import Gradients, Maps, Term, table, term
 from evo_nas.kernels.cpu.simd import LANES, Array
@@ -99,15 +99,23 @@ def convolve_pointwise(inputs: Sequence[Maps], weights: Sequence[Tensor], relu: 
 
 
 def convolve_dense(maps: Maps, weight: Tensor, relu: bool, stride: int) -> Convolved:
-    blocks, height, _, width, _ = shape = maps.shape
+    blocks, height, channels, width, _ = shape = maps.shape
     terms, matrix, needed = maps.as_one_term(), _array(weight), maps.requires_grad
     out = new_maps(blocks, -(-height // stride), len(matrix), -(-width // stride), LANES)
-    operands = table(terms), (height, width), matrix, _floor(relu), stride
-    dense.dense(*operands, out, sums := _new_sums(out))
+    in_patches = stride == 1 and winograd.pays(height, width, channels, len(matrix))
+
+    def operands() -> tuple[Any, ...]:
+        if in_patches:
+            room = winograd.new_room(max(channels, len(matrix)), width)
+            return table(terms), matrix, _floor(relu), room
+        return table(terms), matrix, _floor(relu), (blocks, height, width), stride
+
+    (winograd.winograd if in_patches else dense.dense)(*operands(), out, sums := _new_sums(out))
 
     def backward(grad: Array) -> Gradients:
-        grad_maps, by_worker = new_maps(*shape) if needed else _ABSENT, _by_worker(matrix)
-        dense.dense_backward(table(terms), *operands[1:], grad, blocks, grad_maps, by_worker)
+        grad_maps = new_maps(*shape) if needed or in_patches else _ABSENT
+        kernel = winograd.winograd_backward if in_patches else dense.dense_backward
+        kernel(*operands(), grad, grad_maps, by_worker := _by_worker(matrix))
         return [term(grad_maps)], [_total(by_worker)]
 
     return Convolved(out, sums, backward, [maps], [weight])

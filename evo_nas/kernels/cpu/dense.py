@@ -58,15 +58,15 @@ def dense(
     worker: int,
     workers: int,
     terms: Array,
-    sides: tuple[int, int],
     weight: Array,
     floor: float,
+    size: tuple[int, int, int],
     stride: int,
     out: Array,
     sums: Array,
 ) -> None:
-    """`sides` are the input's, `weight` is (out, in * 9), and `sums` is as in `pointwise`."""
-    (blocks, height, outputs, width, _), depth = out.shape, weight.shape[1]
+    """`weight` is (out, in * 9), and `size` is the input's (blocks, height, width)."""
+    (blocks, height, outputs, width, _), depth, sides = out.shape, weight.shape[1], size[1:]
     shape, band = (sides[0], depth // 9, sides[1]), min(height, -(-_BAND_PIXELS // width))
     weights = interleaved(weight, spaced(outputs, depth), spaced(depth, 1))
     window, moments = _new_window(shape, stride, band), new_moments(outputs)
@@ -107,17 +107,16 @@ def dense_backward(
     worker: int,
     workers: int,
     terms: Array,
-    sides: tuple[int, int],
     weight: Array,
     floor: float,
+    size: tuple[int, int, int],
     stride: int,
     grad: Array,
-    blocks: int,
     grad_maps: Array,
     grad_weight: Array,
 ) -> None:
     """As `pointwise_backward`. An empty `grad_maps` is left out, as images need none."""
-    outputs, channels = weight.shape[0], weight.shape[1] // 9
+    outputs, channels, blocks, sides = len(weight), weight.shape[1] // 9, size[0], size[1:]
     height, width = -(-sides[0] // stride), -(-sides[1] // stride)
     shape, out_shape = (sides[0], channels, sides[1]), (height, outputs, width)
     band, line_pixels = min(height, -(-_BAND_PIXELS // width)), channels * sides[1]

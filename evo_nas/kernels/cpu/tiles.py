@@ -148,9 +148,14 @@ def move_moments(moments: Array, sums: Array) -> None:
 
 
 @helper
+def totals_pixels(rows: int, columns: int) -> int:
+    return -(-rows // ROWS) * -(-columns // GROUP) * _TILE_SUMS
+
+
+@helper
 def new_totals(weight: Array) -> Array:
     """Room for the weight's gradient, a tile at a time."""
-    return scratch(-(-weight.shape[0] // ROWS) * -(-weight.shape[1] // GROUP) * _TILE_SUMS)
+    return scratch(totals_pixels(weight.shape[0], weight.shape[1]))
 
 
 @helper
