@@ -14,7 +14,7 @@ Kernels: TypeAlias = "PlainKernels | PackedKernels"
 # Each form has feature maps of a type of its own. Cells add them, and hand them back to that form.
 AnyMaps: TypeAlias = Any
 
-# A packed batch is padded to 16 images, which costs more than it saves on a handful.
+# A packed batch is padded to 8 or 16 images, which costs more than it saves on a handful.
 _FEWEST_PACKED_IMAGES = 4
 
 

@@ -1,16 +1,18 @@
 """Each packed op against its plain form in float64: values, gradients and running statistics."""
 
 import copy
+import os
 import subprocess
 import sys
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from evo_nas.kernels import kernels_for
-from evo_nas.kernels.cpu import parallel
+from evo_nas.kernels.cpu import parallel, simd
 from evo_nas.kernels.cpu.buffers import new_maps
 from evo_nas.kernels.packed import PackedKernels
 from evo_nas.kernels.plain import Half, PlainKernels
@@ -127,6 +129,41 @@ def test_the_work_may_be_divided_anywhere(workers, shape, monkeypatch):
     monkeypatch.setattr(parallel, "follow_torch_threads", lambda: None)
     for name in OPS:
         check_against_plain(name, shape)
+
+
+def test_the_layout_for_other_registers_matches_plain_too(tmp_path):
+    """LLVM maps either layout to any CPU, so the one that is slow here can still be checked."""
+    program = f"""
+import runpy
+from unittest import mock
+from numba.core import codegen
+
+with mock.patch.object(codegen, "get_host_cpu_features", lambda: "+avx512f" * {not simd.WIDE}):
+    from evo_nas.kernels.cpu import simd
+assert simd.LANES != {simd.LANES}
+tests = runpy.run_path({__file__!r})
+tests["torch"].manual_seed(0)
+for name in tests["OPS"]:
+    for shape in (37, 5, 7, 11), (18, 17, 10, 7):
+        tests["check_against_plain"](name, shape)
+tests["test_relu_average_matches_plain"]()
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_OPT": "1"}
+    assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == 0
+
+
+def test_a_worker_that_runs_out_of_memory_is_noticed():
+    @parallel.Kernel
+    def last_worker_allocates(worker, workers, size, lengths):
+        lengths[worker] = len(simd.scratch(size if worker + 1 == workers else 1))
+
+    lengths = np.zeros(torch.get_num_threads(), np.int64)
+    last_worker_allocates(2, lengths)
+    assert lengths.all()
+    with pytest.raises(MemoryError):
+        last_worker_allocates(2**50, lengths)
+    with pytest.raises(TypeError):
+        last_worker_allocates(2, lengths.astype(np.int8))
 
 
 def check_against_plain(name, shape):

@@ -6,7 +6,7 @@
 import numpy as np
 
 from evo_nas.kernels.cpu.parallel import Kernel
-from evo_nas.kernels.cpu.simd import PIXEL_BYTES, Array, address, helper, scratch, share
+from evo_nas.kernels.cpu.simd import LANES, PIXEL_BYTES, Array, address, helper, scratch, share
 from evo_nas.kernels.cpu.terms import INPUT, mask_line, read_line
 from evo_nas.kernels.cpu.tiles import (
     add_outer_products,
@@ -22,7 +22,7 @@ from evo_nas.kernels.cpu.tiles import (
 )
 
 # The backward pass slows once a band outgrows the nearest cache.
-_BAND_PIXELS = 16
+_BAND_PIXELS = 256 // LANES
 
 
 @helper

@@ -54,6 +54,9 @@ from evo_nas.kernels.cpu.tiles import (
 
 # A buffer, the pixels between its channels, and where each row from -size on begins.
 Ring = tuple[Array, int, Array]
+# A tuple's length is part of its type, so loops over a filter of that size unroll.
+Span = tuple[int, ...]
+_THREE, _FIVE = (0,) * 3, (0,) * 5
 
 
 @helper
@@ -72,9 +75,10 @@ def _corner(ring: Ring, channel: int, y: int, size: int) -> int:
 
 @inlined
 def _convolve_row(
-    ring: Ring, y: int, filters: Array, channel: int, size: int, width: int, to: int, upcoming: int
+    ring: Ring, y: int, filters: Array, channel: int, span: Span, width: int, to: int, upcoming: int
 ) -> None:
     """As many sums as there are registers for take turns, as one would wait for itself."""
+    size = len(span)
     for x in range(0, width, GROUP):
         prefetch(upcoming, x, GROUP)
         a = b = c = zero_group()
@@ -112,11 +116,10 @@ def _depthwise(
             upcoming = address(
                 terms[0, VALUES], (next_line * channels + channel * len(rows) + y) * width
             )
-            # With a constant size the loops unroll, and neighbouring taps share their loads.
             if size == 3:
-                _convolve_row(ring, rows.start + y, filters, channel, 3, width, to, upcoming)
+                _convolve_row(ring, rows.start + y, filters, channel, _THREE, width, to, upcoming)
             else:
-                _convolve_row(ring, rows.start + y, filters, channel, 5, width, to, upcoming)
+                _convolve_row(ring, rows.start + y, filters, channel, _FIVE, width, to, upcoming)
 
 
 @Kernel
@@ -148,11 +151,12 @@ def _convolve_row_backward(
     y: int,
     filters: Array,
     channel: int,
-    size: int,
+    span: Span,
     width: int,
     addresses: tuple[int, int, int, int, int],
 ) -> None:
     inputs, taps, to, first_upcoming, second_upcoming = addresses
+    size = len(span)
     for x in range(0, width, GROUP):
         prefetch(first_upcoming, x, GROUP)
         prefetch(second_upcoming, x, GROUP)
@@ -196,9 +200,9 @@ def _depthwise_backward(
             address(grad[-1, VALUES], at + lead),
         )
         if size == 3:
-            _convolve_row_backward(ring, y, filters, channel, 3, width, addresses)
+            _convolve_row_backward(ring, y, filters, channel, _THREE, width, addresses)
         else:
-            _convolve_row_backward(ring, y, filters, channel, 5, width, addresses)
+            _convolve_row_backward(ring, y, filters, channel, _FIVE, width, addresses)
         for x in range(width):
             store(grad_maps, at + x, load(row, x))
         if len(moments):
