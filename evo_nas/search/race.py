@@ -6,18 +6,20 @@ bias. This is successive halving (Jamieson and Talwalkar, 2016), with equal work
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from evo_nas import hardware
 from evo_nas.evolution.operators import comparable
 from evo_nas.spaces.candidates import Genes
 from evo_nas.spaces.network import Network
 from evo_nas.training.schedules import rate_factor
+from evo_nas.training.steps import Stepper
 
 _WARMUP = 0.1
+
+# A network's loss on the batch of a given step.
+LossAt = Callable[[Network, int], Tensor]
 
 
 def lap_sizes(finalists: int) -> list[int]:
@@ -39,37 +41,24 @@ def varied(ranked: Sequence[Genes]) -> list[Genes]:
     return order
 
 
-class Runner:
+class Runner(Stepper):
     """A finalist's own copy of its weights."""
 
-    def __init__(self, network: Network, optimizer: torch.optim.Optimizer, precision: str) -> None:
-        self.network, self.optimizer, self.precision = network, optimizer, precision
-
-    def train(self, batch_at: Callable[[int], tuple[Tensor, Tensor]], steps: range) -> None:
+    def train(self, loss_at: LossAt, steps: range) -> None:
         """The rate falls to zero in each lap, so that a score is never one of noisy weights."""
-        device = self.network.mean.device
-        scaler = torch.GradScaler(device.type, enabled=self.precision == "16-mixed")
         for position, step in enumerate(steps):
             factor = rate_factor(position, len(steps), "linear", _WARMUP)
-            for group in self.optimizer.param_groups:
-                group["lr"] = self.optimizer.defaults["lr"] * factor
-            images, labels = batch_at(step)
-            with hardware.autocast(device, self.precision):
-                loss = F.cross_entropy(self.network(images), labels)
-            scaler.scale(loss).backward()
-            scaler.step(self.optimizer)
-            scaler.update()
-            self.optimizer.zero_grad()
+            self.step(partial(loss_at, self.network, step), factor)
 
 
 def race(
     runners: list[Runner],
     fitness: Tensor,
-    batch_at: Callable[[int], tuple[Tensor, Tensor]],
+    loss_at: LossAt,
     steps_in_lap: Callable[[int], int],
     fitness_of: Callable[[int], Tensor],
 ) -> list[int]:
-    """Indices from the winner down. All the runners of a lap see the same batches.
+    """Indices from the winner down. All the runners of a lap take the same steps.
 
     `steps_in_lap(lap)` is for each runner, and `fitness_of(index)` scores one as it now stands.
     One score is noisy, so runners go by the product of all theirs, from `fitness` at the start on.
@@ -78,7 +67,7 @@ def race(
     for lap, size in enumerate(lap_sizes(len(runners))):
         steps = range(done, done := done + steps_in_lap(lap))
         for index in order[:size]:
-            runners[index].train(batch_at, steps)
+            runners[index].train(loss_at, steps)
             points[index] += fitness_of(index).log().item()
         places = comparable(points[order[:size]]).argsort(descending=True, stable=True)
         order[:size] = [order[place] for place in places]

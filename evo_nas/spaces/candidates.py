@@ -21,6 +21,18 @@ _REPEATS_BEFORE_GIVING_UP = 10
 _CLIMBS = 4
 
 
+def amounts_used(
+    architecture: Architecture, limits: Mapping[str, float], latencies: Latencies, measured: bool
+) -> dict[str, float]:
+    """What counts against each of `limits`. A latency that is not `measured` is estimated."""
+    cost = architecture.full_cost()
+    used: dict[str, float] = {"params": cost.params, "macs": cost.macs}
+    if "latency_ms" in limits:
+        latency = latencies.measure(architecture) if measured else latencies.estimate(cost)
+        used["latency_ms"] = HEADROOM * latency
+    return used
+
+
 @dataclass(frozen=True)
 class Candidates:
     """`limits` caps the final network's `params`, `macs` or `latency_ms`."""
@@ -44,13 +56,7 @@ class Candidates:
         """The largest share of any limit that these genes take."""
         if not self.limits:
             return 0.0
-        architecture = self.architecture(genes)
-        cost = architecture.full_cost()
-        used: dict[str, float] = {"params": cost.params, "macs": cost.macs}
-        if "latency_ms" in self.limits:
-            timer = self.latencies
-            latency = timer.measure(architecture) if measured else timer.estimate(cost)
-            used["latency_ms"] = HEADROOM * latency
+        used = amounts_used(self.architecture(genes), self.limits, self.latencies, measured)
         return max(used[measure] / limit for measure, limit in self.limits.items())
 
     def _allowed(self, genes: Sequence[int]) -> Genes | None:

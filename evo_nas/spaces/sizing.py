@@ -10,8 +10,8 @@ from typing import TypeVar
 from evo_nas.errors import InputError
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.architecture import Architecture
-from evo_nas.spaces.candidates import Candidates
-from evo_nas.spaces.latency import HEADROOM, Latencies
+from evo_nas.spaces.candidates import Candidates, amounts_used
+from evo_nas.spaces.latency import Latencies
 from evo_nas.spaces.skeleton import Skeleton
 from evo_nas.spaces.space import Space
 
@@ -38,9 +38,7 @@ def excess(
     architecture: Architecture, limits: Mapping[str, float], latencies: Latencies
 ) -> tuple[str, float] | None:
     """The first limit that `architecture` breaks, and the least value that would allow it."""
-    used: dict[str, float] = dict(architecture.cost())
-    if "latency_ms" in limits:
-        used["latency_ms"] = HEADROOM * latencies.measure(architecture)
+    used = amounts_used(architecture, limits, latencies, measured=True)
     return next(((name, used[name]) for name in limits if used[name] > limits[name]), None)
 
 

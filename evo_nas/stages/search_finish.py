@@ -1,6 +1,5 @@
 """After the last generation: the baselines, the final round and the Pareto front."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from evo_nas import hardware, storage
-from evo_nas.config.schema import SearchConfig
+from evo_nas.config.schema import SearchConfig, TrainerConfig
 from evo_nas.data.datamodule import ImageDataModule
 from evo_nas.errors import TrainingError
 from evo_nas.evolution.operators import comparable
@@ -25,6 +24,7 @@ from evo_nas.spaces.candidates import Genes
 from evo_nas.spaces.network import Network
 from evo_nas.stages.fitting import PlannedRun
 from evo_nas.stages.search_plan import FINAL_IMAGES_FACTOR, SMALL_CELLS
+from evo_nas.training.pacing import LapPacer
 from evo_nas.watching import progress_bar
 
 _SECONDS_FOR_THE_FILES = 0.2
@@ -50,46 +50,36 @@ def _run_race(
     datamodule: ImageDataModule,
     run: PlannedRun,
     fitness_of: Callable[[Network, Genes], Tensor],
-    progress: bool,
+    options: TrainerConfig,
 ) -> list[Genes]:
     plan, sizes = run.plan, lap_sizes(len(finalists))
     children = [module.network.extract(module.network.space.decode(genes)) for genes in finalists]
     runners = [
-        Runner(each, module.make_optimizer(each), run.session.precision) for each in children
+        Runner(each, module.make_optimizer(each), run.session.precision, options.gradient_clip_val)
+        for each in children
     ]
     # A plan may have been made for fewer finalists.
     plan.lap_steps += (plan.lap_steps[-1:] or [1]) * (len(sizes) - len(plan.lap_steps))
-    first_step = sum(plan.steps_per_epoch)
-    # Laps are of equal work, so each tells what a step of the next will cost, with its scoring.
-    step_seconds = module.epoch_seconds / plan.steps_per_epoch[-1] or plan.step_seconds
-    lap_started = time.perf_counter()
+    steps_in_lap: Callable[[int], int] = plan.lap_steps.__getitem__
+    if (budget := plan.budget_seconds) and not plan.finished:
+        steps_in_lap = LapPacer(
+            plan.lap_steps,
+            sizes,
+            module.epoch_seconds / plan.steps_per_epoch[-1] or plan.step_seconds,
+            lambda: budget - run.seconds_spent - _SECONDS_FOR_THE_FILES,
+        ).steps_in
 
-    def steps_in_lap(lap: int) -> int:
-        nonlocal step_seconds, lap_started
-        if lap:
-            steps = sizes[lap - 1] * plan.lap_steps[lap - 1]
-            step_seconds, lap_started = (
-                (time.perf_counter() - lap_started) / steps,
-                time.perf_counter(),
-            )
-        if plan.budget_seconds and not plan.finished:
-            left = plan.budget_seconds - run.seconds_spent - _SECONDS_FOR_THE_FILES
-            plan.lap_steps[lap] = max(1, round(left / len(sizes[lap:]) / sizes[lap] / step_seconds))
-        return plan.lap_steps[lap]
+    def loss_at(child: Network, step: int) -> Tensor:
+        step += sum(plan.steps_per_epoch)
+        return module.loss(datamodule.training_batch(step), step, child)
 
-    with progress_bar("final round", sum(sizes), 0, progress) as bar:
+    with progress_bar("final round", sum(sizes), 0, options.enable_progress_bar) as bar:
 
         def scored(index: int) -> Tensor:
             bar.update()
             return fitness_of(children[index], finalists[index])
 
-        order = race(
-            runners,
-            fitness,
-            lambda step: datamodule.training_batch(first_step + step),
-            steps_in_lap,
-            scored,
-        )
+        order = race(runners, fitness, loss_at, steps_in_lap, scored)
     return [finalists[index] for index in order]
 
 
@@ -139,7 +129,7 @@ def conclude(
             datamodule,
             run,
             lambda child, genes: search.fitness([genes], score(child, [genes])),
-            config.trainer.enable_progress_bar,
+            config.trainer,
         )
     return Standings(kinds, scores, fitness, (finalists or [candidates.space.smallest])[0])
 

@@ -13,6 +13,7 @@ from evo_nas import hardware
 from evo_nas.seeding import seeded_weights
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.network import Network
+from evo_nas.training.steps import Stepper
 
 _SECONDS_A_TIMING, _MOST_REPEATS = 0.25, 7
 
@@ -45,16 +46,15 @@ def measure_speed(
         network = architecture.build().to(device)
         images = torch.rand(batch_size, *architecture.skeleton.input_shape).to(device)
     labels = torch.arange(batch_size, device=device) % architecture.skeleton.classes
-    optimizer = make_optimizer(network)
+    stepper = Stepper(network, make_optimizer(network), precision)
 
-    def predict() -> Tensor:
-        with hardware.autocast(device, precision):
-            return F.cross_entropy(network(images), labels)
+    def loss() -> Tensor:
+        return F.cross_entropy(network(images), labels)
 
     def step() -> Tensor:
-        optimizer.zero_grad()
-        predict().backward()
-        optimizer.step()
+        stepper.step(loss)
         return network.classifier.bias.sum()
 
-    return Speed(_typical_seconds(step), _typical_seconds(torch.no_grad()(predict)) / batch_size)
+    step_seconds = _typical_seconds(step)
+    with torch.no_grad(), hardware.autocast(device, precision):
+        return Speed(step_seconds, _typical_seconds(loss) / batch_size)

@@ -49,6 +49,15 @@ class TrainingModule(LightningModule):
     def logits(self, images: Tensor, step: int, noise: Noise) -> Tensor:
         return self.network(images, noise=noise)
 
+    def loss(self, batch: tuple[Tensor, Tensor], step: int, child: Network | None = None) -> Tensor:
+        """A `child` with weights of its own stands in for the network, under the same recipe."""
+        images, labels = batch
+        generator = generator_for(self.seed, on_rank("noise", self.global_rank), step, self.device)
+        network = self.network if child is None else child
+        noise = network.draw_noise(len(labels), self.drop_path, self.dropout, generator)
+        logits = self.logits(images, step, noise) if child is None else child(images, noise=noise)
+        return F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.make_optimizer(self.network)
 
@@ -71,20 +80,16 @@ class TrainingModule(LightningModule):
         self._started = time.perf_counter()
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
-        images, labels = batch
         step, optimizer = self.global_step, self.trainer.optimizers[0]
         rate = optimizer.defaults["lr"] * self.schedule(*self._position(batch_index))
         for group in optimizer.param_groups:
             group["lr"] = rate
 
-        generator = generator_for(self.seed, on_rank("noise", self.global_rank), step, self.device)
-        noise = self.network.draw_noise(len(labels), self.drop_path, self.dropout, generator)
-        logits = self.logits(images, step, noise)
-        loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+        loss = self.loss(batch, step)
 
         # Losses stay on the device, because a copy either way each step would stall a GPU.
-        self._loss_sum += loss.detach() * len(labels)
-        self._images += len(labels)
+        self._loss_sum += loss.detach() * len(batch[1])
+        self._images += len(batch[1])
         # Lightning would spend a millisecond on each of the steps that it does not write.
         interval = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         if interval and (step + 1) % interval == 0:

@@ -52,5 +52,30 @@ class Pacer(Callback):
             self.steps[epoch + 1 :] = [steps] * len(pauses)
 
 
+class LapPacer:
+    """Rewrites `steps`, which has a runner's steps in each lap of a race, as that lap starts.
+
+    Laps are of equal work, so each tells what a step of the next will cost, with its scoring.
+    """
+
+    def __init__(
+        self,
+        steps: list[int],
+        runners: Sequence[int],
+        step_seconds: float,
+        seconds_left: Callable[[], float],
+    ) -> None:
+        self.steps, self.runners, self.seconds_left = steps, runners, seconds_left
+        self._step_seconds, self._started = step_seconds, 0.0
+
+    def steps_in(self, lap: int) -> int:
+        now = time.perf_counter()
+        if lap:
+            self._step_seconds = (now - self._started) / self.runners[lap - 1] / self.steps[lap - 1]
+        self._started, seconds = now, self.seconds_left() / len(self.runners[lap:])
+        self.steps[lap] = max(1, round(seconds / self.runners[lap] / self._step_seconds))
+        return self.steps[lap]
+
+
 def _recent(times: list[float]) -> float:
     return statistics.median_low(times[-_EPOCHS_REMEMBERED:])

@@ -31,7 +31,7 @@ def test_a_race_halves_the_field_and_a_slow_starter_can_win():
         def __init__(self, start, gain):
             self.start, self.gain, self.steps = start, gain, []
 
-        def train(self, batch_at, steps):
+        def train(self, loss_at, steps):
             self.steps += steps
 
     runners = [Learner(*pair) for pair in [(10, 0), (5, 2), (math.nan, 9), (8, 0), (1, 0)]]

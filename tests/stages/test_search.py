@@ -8,6 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from evo_nas import cli
 from evo_nas.evolution.population import Population
+from evo_nas.search.module import SupernetModule
+from evo_nas.search.race import Runner
 from evo_nas.spaces.enas.genotype import OPS
 
 
@@ -101,3 +103,22 @@ def test_a_sweep_gives_each_job_a_folder(run, npz):
 def test_mixed_precision_runs_on_the_plain_kernels(run, npz):
     run("search", *npz(), "out=run", "trainer.precision=bf16-mixed", "trainer.gradient_clip_val=5")
     assert 0 < float(history("run")[-1]["fitness/max"]) < 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["trainer.gradient_clip_val=1e-3", "recipe.label_smoothing=0.5", "recipe.dropout=0.5"],
+)
+def test_the_final_round_follows_the_recipe(change, run, npz, monkeypatch):
+    """The supernet is left untrained, so that finalists start alike."""
+    weights, train = [], Runner.train
+
+    def recording(runner, *arguments):
+        train(runner, *arguments)
+        weights.append(runner.network.classifier.weight.tolist())
+
+    monkeypatch.setattr(Runner, "train", recording)
+    monkeypatch.setattr(SupernetModule, "optimizer_step", lambda *arguments: arguments[-1]())
+    for changes in ([], [], [change]):
+        run("search", *npz(), "recipe.optimizer=sgd", "trainer.max_epochs=1", *changes)
+    assert weights[:2] == weights[2:4] != weights[4:]
