@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := outputs/demo-$(shell date +%Y-%m-%d_%H-%M-%S)
 
-.PHONY: setup demo test lint bench bench-evolve bench-gpu
+.PHONY: setup demo test lint bench bench-commands bench-evolve bench-gpu
 
 setup: .venv/installed
 
@@ -32,9 +32,12 @@ bench: .peers/nni
 	PYTHONPATH=.peers/nni $(BIN)/python scripts/bench/supernet_speed.py
 	$(BIN)/python scripts/bench/retrain_speed.py
 
+bench-commands: setup
+	$(BIN)/python scripts/bench/commands.py
+
 .peers/evolution: | setup
 	$(BIN)/pip install --quiet --no-deps --target $@ deap moocore cffi pycparser pygad cloudpickle \
-		evotorch gymnasium farama-notifications
+		evotorch gymnasium farama-notifications platformdirs
 
 bench-evolve: .peers/evolution
 	PYTHONPATH=.peers/evolution $(BIN)/python scripts/bench/evolve_speed.py

@@ -18,14 +18,15 @@ AnyMaps: TypeAlias = Any
 _FEWEST_PACKED_IMAGES = 4
 
 
-def kernels_for(images: Tensor) -> Kernels:
+def kernels_for(images: Tensor, weights: torch.dtype = torch.float32) -> Kernels:
     """The fastest form that can process this batch. Tracers and exporters get the plain one."""
     if (
         images.device.type != "cpu"
-        or images.dtype != torch.float32
+        or {images.dtype, weights} != {torch.float32}
         or torch.is_autocast_enabled("cpu")
         or torch.compiler.is_compiling()
         or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
         or len(images) < _FEWEST_PACKED_IMAGES
     ):
         return PlainKernels()

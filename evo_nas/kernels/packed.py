@@ -34,6 +34,8 @@ class PackedKernels:
         return factors
 
     def pack(self, images: Tensor, mean: Tensor, std: Tensor) -> Maps:
+        # The kernels check no bounds, so this is where a wrong number of channels must fail.
+        images = images.expand(-1, len(mean), -1, -1)
         _, channels, height, width = images.shape
         values = new_maps(self.blocks, height, channels, width, LANES)
         lanes = torch.from_numpy(values).permute(0, 4, 2, 1, 3)
@@ -93,7 +95,7 @@ class PackedKernels:
         return convolutions.convolve_pointwise([maps], [weight], relu=False).as_it_is()
 
     def normalise(self, maps: Maps, norm: nn.BatchNorm2d) -> Maps:
-        return self.pointwise_norm([maps], [torch.eye(maps.shape[2])], norm)
+        return self.pointwise_norm([maps], [torch.eye(maps.shape[2], dtype=torch.float32)], norm)
 
     def _window(self, maps: Maps, kind: int, gradient_kind: int, keep: Tensor | None) -> Maps:
         values, factors = maps.values(), self._lane_factors(keep)

@@ -100,7 +100,7 @@ class Network(nn.Module):
         return self.classify(kernels, self.embed(kernels, images), genotype, noise)
 
     def kernels_for(self, images: Tensor) -> Kernels:
-        return self.fixed_kernels or kernels_for(images)
+        return self.fixed_kernels or kernels_for(images, self.mean.dtype)
 
     def embed(self, kernels: Kernels, images: Tensor) -> AnyMaps:
         """The part that every child has in common."""

@@ -37,7 +37,8 @@ from evo_nas.spaces.network import Network
 from evo_nas.stages.evolve import evolve
 from evo_nas.training.module import TrainingModule
 
-SECONDS_IN_ALL, SECONDS_A_ROW = 470, 120
+# No row may take more than this share of the time, unless it is the last.
+SHARE_FOR_A_ROW, SECONDS_TO_STOP = 0.3, 15
 
 
 def within(name: str, difference: float, tolerance: float) -> str:
@@ -128,7 +129,9 @@ def lead(ours: float, theirs: float, unit: str) -> str:
 
 
 def time_supernet(device: str, *flags: str) -> str:
-    sizes = "--children 40 --scored 40 --scoring-batch-size 512" if device != "cpu" else ""
+    sizes = "--children 40 --scored 40 --scoring-batch-size 512"
+    if device == "cpu":
+        sizes = "--children 2 --scored 4 --batch-size 64 --channels 8 --side 16"
     options = supernet_speed.parse([f"--device={device}", *sizes.split(), *flags])
     ours, children = supernet_speed.measure_search(options)
     theirs = supernet_speed.measure_nni(options, children, channels_last=True)
@@ -189,17 +192,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", help="cpu tries the script itself")
     parser.add_argument("--only", default="", help="rows whose names hold this text")
+    parser.add_argument("--minutes", type=float, default=8, help="for all the rows")
     options, started, failed = parser.parse_args(), time.monotonic(), False
     if options.device == "cuda" and not torch.cuda.is_available():
         sys.exit("torch finds no CUDA device")
     machine = torch.cuda.get_device_name() if options.device == "cuda" else options.device
     print(f"torch {torch.__version__} on {machine}\n\n| Path | Result | Seconds |\n|---|---|---|")
-    for name in (name for name in ROWS if options.only in name):
+    names, seconds = [name for name in ROWS if options.only in name], 60 * options.minutes
+    for name in names:
         before = time.monotonic()
-        allowed = max(0, min(SECONDS_A_ROW, SECONDS_IN_ALL - (before - started)))
+        left = max(0, seconds - SECONDS_TO_STOP - (before - started))
+        allowed = left if name == names[-1] else min(left, SHARE_FOR_A_ROW * seconds)
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             try:
                 result = pool.apply_async(run_row, (name, options.device)).get(allowed)
+            except multiprocessing.TimeoutError:
+                result, failed = "OUT OF TIME: run it alone, with --only or more --minutes", True
             except Exception as error:  # Whatever it is belongs in the table.
                 result, failed = f"FAILED: {type(error).__name__} {str(error)[:200]!r}", True
         print(f"| {name} | {result} | {time.monotonic() - before:.0f} |", flush=True)

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import weakref
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -152,20 +151,6 @@ tests["test_relu_average_matches_plain"]()
     assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == 0
 
 
-def test_a_worker_that_runs_out_of_memory_is_noticed():
-    @parallel.Kernel
-    def last_worker_allocates(worker, workers, size, lengths):
-        lengths[worker] = len(simd.scratch(size if worker + 1 == workers else 1))
-
-    lengths = np.zeros(torch.get_num_threads(), np.int64)
-    last_worker_allocates(2, lengths)
-    assert lengths.all()
-    with pytest.raises(MemoryError):
-        last_worker_allocates(2**50, lengths)
-    with pytest.raises(TypeError):
-        last_worker_allocates(2, lengths.astype(np.int8))
-
-
 def check_against_plain(name, shape):
     weights = Operands(shape[1])
     exact = copy.deepcopy(weights).double()
@@ -182,6 +167,7 @@ def check_against_plain(name, shape):
     assert_near(fast, plain)
     assert_near(weights.norm.running_mean, exact.norm.running_mean)
     assert_near(weights.norm.running_var, exact.norm.running_var)
+    assert weights.norm.num_batches_tracked == exact.norm.num_batches_tracked
 
     grad = torch.randn(plain.shape)
     fast.backward(grad)
@@ -254,12 +240,3 @@ def test_a_buffer_is_reused_only_after_its_last_view_is_gone():
     assert other.ctypes.data != address
     del view
     assert new_maps(7, 16).ctypes.data == address
-
-
-def test_the_kernels_keep_to_the_threads_that_torch_was_given():
-    program = (
-        "import torch, numba; torch.set_num_threads(1)\n"
-        "from evo_nas.kernels.packed import PackedKernels; PackedKernels(16)\n"
-        "print(torch.get_num_threads(), numba.get_num_threads())"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1", "1"]

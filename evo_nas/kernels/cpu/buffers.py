@@ -13,7 +13,7 @@ import numpy as np
 from evo_nas.kernels.cpu.simd import LINE_BYTES, Array
 
 
-# A network has a few sizes of map. Those no longer in use fall out, and their memory is freed.
+# A network has a few sizes of map. A later network's sizes push them out, and free their memory.
 @lru_cache(maxsize=24)
 def _free_buffers(size: int) -> list[Array]:
     return []

@@ -14,7 +14,7 @@ from evo_nas.kernels.cpu.maps import Gradients, Maps, Term, table, term
 from evo_nas.kernels.cpu.simd import LANES, Array
 
 _ABSENT = np.empty((0, 0, 0, 0, LANES), np.float32)
-_UNTRACKED = 0.0, np.empty(0, np.float32), np.empty(0, np.float32)
+_UNTRACKED = np.empty(0, np.float32)
 
 
 class Convolved(NamedTuple):
@@ -35,12 +35,8 @@ class Convolved(NamedTuple):
     def normalised(self, layer: nn.BatchNorm2d, images: int, present: Array, keep: Array) -> Maps:
         """`present` is 1 in the lanes that hold an image, and `keep` scales each lane's result."""
         values, sums, convolution_backward, inputs, weights = self
-        scale, bias, tracked = layer.weight, layer.bias, layer.track_running_stats
-        count = images * values.shape[1] * values.shape[3] if layer.training or not tracked else 0
-        running: tuple[Any, Array, Array] = _UNTRACKED
-        if tracked:
-            assert layer.running_mean is not None and layer.running_var is not None
-            running = layer.momentum, _array(layer.running_mean), _array(layer.running_var)
+        scale, bias, (from_batch, *running) = layer.weight, layer.bias, _tracking(layer)
+        count = images * values.shape[1] * values.shape[3] if from_batch else 0
         statistics = norm.statistics_of(
             sums, count, layer.eps, _array(scale), _array(bias), *running
         )
@@ -61,7 +57,20 @@ class Convolved(NamedTuple):
         return Maps([result], backward, inputs, (*weights, scale, bias))
 
 
+def _tracking(layer: nn.BatchNorm2d) -> tuple[bool, float, Array, Array]:
+    """Whether to use the batch's statistics, the momentum, and the running means and variances."""
+    means, variances, momentum = layer.running_mean, layer.running_var, layer.momentum
+    if means is None or variances is None or (layer.training and not layer.track_running_stats):
+        return True, 0.0, _UNTRACKED, _UNTRACKED
+    if layer.training and layer.num_batches_tracked is not None:
+        batches = layer.num_batches_tracked.add_(1)
+        momentum = 1 / int(batches) if momentum is None else momentum
+    return layer.training, float(momentum or 0), _array(means), _array(variances)
+
+
 def _array(tensor: Tensor) -> Array:
+    if tensor.dtype != torch.float32:
+        raise TypeError(f"a float32 network holds a tensor of {tensor.dtype}")
     return tensor.contiguous().numpy(force=True)
 
 

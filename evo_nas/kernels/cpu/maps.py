@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import Function, once_differentiable
+from torch.autograd.function import Function
 
 from evo_nas.kernels.cpu import norm
 from evo_nas.kernels.cpu.buffers import new_maps
@@ -145,8 +145,12 @@ class _Network(Function):
         return torch.from_numpy(output.values())
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError(
+                "the CPU kernels have no second derivatives: for create_graph=True, "
+                "set network.fixed_kernels = evo_nas.kernels.plain.PlainKernels()"
+            )
         # Reading them has torch refuse a second pass, and weights that have changed since.
         _ = ctx.saved_tensors
         # Otherwise each step's maps are freed as it is done, for the next gradient to reuse.

@@ -6,13 +6,13 @@ mean and the inverse deviation that those come from.
 
 import numpy as np
 
+from evo_nas.kernels.cpu.cache import cached
 from evo_nas.kernels.cpu.parallel import Kernel
 from evo_nas.kernels.cpu.simd import (
     LANES,
     Array,
     inlined,
     load,
-    serial_kernel,
     share,
     store,
     zero_pixel,
@@ -22,7 +22,7 @@ from evo_nas.kernels.cpu.tiles import move_moments, new_moments
 SLOPE, OFFSET, MEAN, INVERSE_STD = range(4)
 
 
-@serial_kernel
+@cached
 def statistics_of(
     sums: Array,
     count: int,
@@ -83,7 +83,7 @@ def gradient_sums(
             move_moments(moments, sums[worker])
 
 
-@serial_kernel
+@cached
 def gradients(sums: Array, statistics: Array, count: int) -> tuple[Array, Array, Array, Array]:
     """The input's gradient is a sum of two SCALED terms: of the output's, and of the input itself.
 

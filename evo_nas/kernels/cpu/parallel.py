@@ -4,7 +4,9 @@ Numba optimises the body of a `prange` three times over, with every helper that 
 is just one here, and it reaches the kernels through their addresses.
 """
 
+import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -13,10 +15,13 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from evo_nas.kernels.cpu.cache import cached
+
 _WORD = ir.IntType(64)
 # From the address of the arguments and a worker's number, to whether it failed.
 _ENTRY = ir.FunctionType(ir.IntType(1), [_WORD, _WORD])
-_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# One kernel takes every core anyway, and without OpenMP Numba's pool aborts on two at once.
+_ONE_AT_A_TIME = threading.Lock()
 
 # torch runs on OpenMP too. A second kind of pool would spin against it between kernels.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
@@ -71,7 +76,7 @@ def _enter(_: Any, entry: Any, bound: Any, worker: Any) -> Any:
     return types.boolean(types.intp, types.intp, types.intp), generate
 
 
-@numba.njit(parallel=True, cache=True)
+@partial(cached, parallel=True)
 def _count_failures(entry: int, bound: int, workers: int) -> int:
     failures = 0
     for worker in numba.prange(workers):
@@ -81,7 +86,8 @@ def _count_failures(entry: int, bound: int, workers: int) -> int:
 
 def _launch(body: int, arguments: tuple[Any, ...]) -> None:
     entry, bound = _bind(body, arguments)
-    if _count_failures(entry, bound, arguments[0]):
+    # A forked process, such as a DataLoader's, has one thread and may not touch OpenMP.
+    if _count_failures(entry, bound, arguments[0]) if arguments[0] > 1 else _enter(entry, bound, 0):
         raise MemoryError
 
 
@@ -92,18 +98,19 @@ class Kernel:
     """
 
     def __init__(self, body: Callable[..., None]) -> None:
-        self._body = numba.njit(body, cache=True, error_model="numpy", **_NO_WRAPPERS)
-        self._launch = numba.njit(_launch, cache=True, nogil=True, no_cfunc_wrapper=True)
+        self._body = cached(body, no_cpython_wrapper=True)
+        self._launch = cached(_launch, body.__name__, nogil=True)
         self._address = 0
 
     def __call__(self, *given: Any) -> None:
         arguments = torch.get_num_threads(), *given
-        if not self._address:
-            self._compile(numba.typeof(arguments))
-        self._launch(self._address, arguments)
+        with _ONE_AT_A_TIME:
+            if not self._address:
+                self._compile(numba.typeof(arguments))
+            self._launch(self._address, arguments)
 
     def _compile(self, kinds: Any) -> None:
+        body = self._body.get_compile_result(types.none(types.intp, *kinds))
         self._launch.compile((types.intp, kinds))
         self._launch.disable_compile()
-        body = self._body.get_compile_result(types.none(types.intp, *kinds))
         self._address = body.library.get_pointer_to_function(body.fndesc.llvm_func_name)

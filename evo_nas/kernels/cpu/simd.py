@@ -24,8 +24,9 @@ from numba.extending import (
 )
 
 # A tile of GROUP stacks must fit the registers beside its operands. AVX-512 has 32 of 16 floats.
-# AVX2 has 16 of 8, and NEON the same room in halves. Numba keeps a cache for each set of features.
-WIDE = "+avx512f" in (numba.config.CPU_FEATURES or codegen.get_host_cpu_features())
+# AVX2 has 16 of 8, and NEON the same room in halves.
+_FEATURES = numba.config.CPU_FEATURES
+WIDE = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)
 LANES, ROWS = (16, 4) if WIDE else (8, 3)
 GROUP = 4
 PIXEL_BYTES = 4 * LANES
@@ -35,7 +36,6 @@ Array = np.ndarray[Any, np.dtype[Any]]
 _FLOAT, _INT, _ADDRESS = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _REGISTER = ir.VectorType(_FLOAT, LANES)
 
-serial_kernel = numba.njit(cache=True, error_model="numpy", no_cfunc_wrapper=True)
 # Unlike njit, this does not compile a function again for each constant that it is given.
 helper = register_jitable(error_model="numpy", no_cfunc_wrapper=True)
 inlined = register_jitable(error_model="numpy", no_cfunc_wrapper=True, forceinline=True)

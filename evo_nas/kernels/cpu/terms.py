@@ -6,6 +6,7 @@ do their gradients. A table has a row for each term, and each term is `keep * ki
 
 import numpy as np
 
+from evo_nas.kernels.cpu.cache import cached
 from evo_nas.kernels.cpu.parallel import Kernel
 from evo_nas.kernels.cpu.simd import (
     Array,
@@ -17,7 +18,6 @@ from evo_nas.kernels.cpu.simd import (
     larger,
     load,
     load_float,
-    serial_kernel,
     share,
     split,
     store,
@@ -37,7 +37,7 @@ Shape = tuple[int, int, int]
 Target = tuple[Array, int, bool, float]
 
 
-@serial_kernel
+@cached
 def table_row(kind: int, values: Array, keep: Array, extra: Array) -> tuple[int, int, int, int]:
     """All but its INPUT. Numba finds addresses several times as fast as NumPy does."""
     return kind, address(values, 0), address(keep, 0), address(extra, 0)

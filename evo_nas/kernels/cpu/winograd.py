@@ -243,7 +243,7 @@ def winograd_backward(
     grad_maps: Array,
     grad_weight: Array,
 ) -> None:
-    """As `dense_backward`."""
+    """As `pointwise_backward`."""
     (blocks, height, inputs, width, _), outputs = grad_maps.shape, len(weight)
     weights, totals, of_maps = room[worker, 0], room[worker, 1], room[worker, 2]
     of_outputs, of_grad = room[worker, 3], room[worker, 4]
