@@ -12,7 +12,8 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	$(BIN)/evo-nas run budget=1m out=$(DEMO)
+	$(BIN)/python -m evo_nas.kernels.precompile
+	$(BIN)/evo-nas run budget=1m limits.params=50000 out=$(DEMO)
 
 test: setup
 	$(BIN)/pytest

@@ -1,6 +1,6 @@
 """The evo-nas command: arguments in, exit code out. The only module that knows Hydra."""
 
-import importlib
+import importlib.metadata
 import io
 import os
 import re
@@ -170,6 +170,8 @@ def main(arguments: list[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help"):
         print(general_help())
+    elif name == "--version":
+        print(f"evo-nas {importlib.metadata.version('evo-nas')}")
     elif name not in COMMANDS:
         _fail(f"{name!r} is not a command ({', '.join(COMMANDS)}){suggestion(name, COMMANDS)}", 2)
     elif {"-h", "--help"} & set(rest):

@@ -17,3 +17,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     spellings = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), list(spellings), n=1)
     return f"; did you mean {spellings[nearest[0]]}?" if nearest else ""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

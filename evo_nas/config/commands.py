@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from evo_nas.config.fields import walk
 from evo_nas.config.schema import (
+    IN_MEMORY,
     CommandConfig,
     CompareConfig,
     EvolveConfig,
@@ -29,9 +30,9 @@ COMMANDS = {
         PipelineConfig,
         "Search, retrain, export and report: from images to model.onnx.",
         (
-            "data=folder data.path=~/photos budget=30m",
+            "data=folder data.path=~/photos budget=30m out=photos_run",
             "data=folder data.path=~/photos budget=2h limits.params=200000 data.flip=true",
-            "resume=true out=outputs/photos",
+            "resume=true out=photos_run",
         ),
     ),
     "search": Command(
@@ -49,7 +50,7 @@ COMMANDS = {
         RetrainConfig,
         "Train an architecture from scratch, test it once, and write model.pt.",
         (
-            "architecture=outputs/search/architecture.json",
+            "architecture=outputs/search/architecture.json out=outputs/retrain",
             "architecture=architecture.json data=cifar10 budget=1h",
             "architecture=architecture.json --multirun seed=1,2,3",
         ),
@@ -70,7 +71,7 @@ COMMANDS = {
     "predict": Command(
         PredictConfig,
         "Label an image or a folder of them, and write predictions.csv.",
-        ("model=outputs/photos input=~/new_photos", "model=model.pt input=cat.jpg out=labels"),
+        ("model=photos_run input=~/new_photos", "model=model.pt input=cat.jpg out=labels"),
     ),
     "evolve": Command(
         EvolveConfig,
@@ -98,7 +99,9 @@ def general_help() -> str:
     lines += [f"  {name:<10}{command.summary}" for name, command in COMMANDS.items()]
     lines += ["", "Examples:"]
     lines += [f"  evo-nas {name} {command.examples[0]}" for name, command in COMMANDS.items()]
-    return "\n".join([*lines, "", "evo-nas COMMAND --help lists a command's settings."])
+    return "\n".join(
+        [*lines, "", "evo-nas COMMAND --help lists its settings, and --version the release."]
+    )
 
 
 def command_help(name: str) -> str:
@@ -109,6 +112,9 @@ def command_help(name: str) -> str:
     for key, value, entry in walk(command.schema()):
         shown = value if isinstance(value, str) else json.dumps(value)
         allowed = entry.metadata["allowed"]
-        choices = f" ({', '.join(map(str, allowed))})" if isinstance(allowed, tuple) else ""
+        typed = (
+            [str(each) for each in allowed if each != IN_MEMORY] if type(allowed) is tuple else []
+        )
+        choices = f" ({', '.join(typed)})" if typed else ""
         lines.append(f"  {f'{key}={shown}':<37} {entry.metadata['meaning']}{choices}")
     return "\n".join([*lines, "", "Hydra's flags also work: --multirun, --cfg job, --config-dir."])

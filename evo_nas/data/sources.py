@@ -30,7 +30,8 @@ def read_source(name: str, path: str | None, labelled: bool = True) -> Arrays:
     """x_train and, where the source has them, x_test and classes; with y_* if `labelled`."""
     if name == "digits":
         if path is not None:
-            raise InputError("data=digits reads no file: add data=npz to use data.path")
+            kind = "folder" if Path(path).expanduser().is_dir() else "npz"
+            raise InputError(f"data=digits reads no file: add data={kind} to use data.path")
         return _read_digits()
     if name in _TORCHVISION_CLASSES:
         return _read_torchvision(name, Path(path or _DOWNLOADS).expanduser())

@@ -93,6 +93,7 @@ def write_report(
         splits=splits,
         architecture=architecture,
         resizing_rule=RESIZING_RULE,
+        raced=bool(storage.read_json(folder / "search" / "plan.json")["lap_steps"]),
         threads=torch.get_num_threads(),
         commonest_accuracy=(evaluation.labels == commonest).double().mean().item(),
         randoms=scores[scores["kind"] == "random"],

@@ -77,7 +77,7 @@ def _summary(rows: list[dict[str, Any]]) -> dict[str, float]:
     return {name: round(value, 6) for name, value in figures.items()}
 
 
-def _print_verdict(rows: list[dict[str, Any]], metrics: dict[str, float]) -> None:
+def _print_verdict(rows: list[dict[str, Any]], metrics: dict[str, float], is_largest: bool) -> None:
     print(f"\n{'Network':<10}{'Parameters':>12}{'Multiply-adds':>16}{'Test accuracy':>16}")
     for row in rows:
         print(
@@ -85,11 +85,11 @@ def _print_verdict(rows: list[dict[str, Any]], metrics: dict[str, float]) -> Non
         )
     lead, spread = 100 * metrics["lead_over_random"], 100 * metrics["random_std"]
     verdict = "ahead by more than that" if lead > spread else "not clearly ahead of a guess"
+    largest = "itself" if is_largest else f"{100 * metrics['lead_over_largest']:+.2f} points from"
     print(
         f"The winner is {lead:+.2f} points from the mean of {metrics['randoms']} random networks, "
         f"whose standard deviation is {spread:.2f}: it is {verdict}.\n"
-        f"It is {100 * metrics['lead_over_largest']:+.2f} points from the largest. "
-        "Each network was trained once."
+        f"It is {largest} the largest. Each network was trained once."
     )
 
 
@@ -144,7 +144,7 @@ def compare(
         metrics = {**_summary(rows), "seconds": round(session.elapsed, 1)}
         storage.write_csv(path / "comparison.csv", rows)
         storage.write_json(path / "metrics.json", metrics)
-    _print_verdict(rows, metrics)
+    _print_verdict(rows, metrics, networks["winner"].genotype == networks["largest"].genotype)
     settings = {"architecture": files / "winner.json", **data_settings(config.data)}
     print(f"Next: {command_line('retrain', settings)}")
     return CompareResult(path, rows, metrics)

@@ -16,7 +16,7 @@ from evo_nas.errors import InputError, TrainingError
 from evo_nas.spaces import runtime
 from evo_nas.spaces.network import Network
 from evo_nas.stages.run_folder import command_line
-from evo_nas.training.classifier import Classifier
+from evo_nas.training.classifier import ONNX_FILE, Classifier
 
 _CHECKED_BATCHES = (1, 5)
 # Of the largest logit. Folding BatchNorm into the weights changes the rounding.
@@ -53,7 +53,7 @@ def export_classifier(classifier: Classifier, folder: Path) -> ExportResult:
         "resize": RESIZING_RULE,
         "pixel_range": json.dumps(classifier.pixel_range),
     }
-    model, path = runtime.to_onnx(classifier.network, metadata), folder / "model.onnx"
+    model, path = runtime.to_onnx(classifier.network, metadata), folder / ONNX_FILE
     difference = _checked_difference(model, classifier.network)
     with storage.replacing(path) as file:
         file.write(model.SerializeToString())

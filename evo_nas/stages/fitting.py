@@ -1,5 +1,6 @@
 """What searching and retraining share: from settings and a plan to a finished fit."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from evo_nas.config.schema import RecipeConfig, TrainingConfig
 from evo_nas.data.datamodule import ImageDataModule
 from evo_nas.data.images import ImageSet
-from evo_nas.errors import InputError
+from evo_nas.errors import InputError, counted
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.network import Network
 from evo_nas.stages.plan import Plan, in_words
@@ -115,13 +116,14 @@ class PlannedRun:
         plan, session = self.plan, self.session
         steps = plan.steps_per_epoch[min(done, plan.epochs - 1)]
         devices = f"{session.team.size} x " * (session.team.size > 1) + session.device.type
-        line = f"{f'Resuming after epoch {done} of' if done else 'Plan:'} {plan.epochs} epochs of "
-        line += f"{steps} steps on {devices} in {session.precision}"
+        line = f"Resuming after epoch {done} of" if done else "Plan:"
+        line += f" {counted(plan.epochs, 'epoch')} of {counted(steps, 'step')} on {devices}"
+        line += f" at precision {session.precision.removesuffix('-true')}"
         expected = plan.expected_seconds(done)
         if plan.step_seconds:
             line += f", expected to take {in_words(expected)}"
-        if plan.budget_seconds and self.seconds_spent + expected > 1.1 * plan.budget_seconds:
-            line += ", which is past the budget but the least that gives a result"
+        if steps == 1 and self.seconds_spent + expected > (plan.budget_seconds or math.inf):
+            line += ". That is past the budget, and too little to learn from: allow more time"
         print(f"{line}.\nTo watch: {self.folder.watch_command}", flush=True)
 
     def fit(

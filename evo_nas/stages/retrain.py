@@ -15,7 +15,7 @@ from evo_nas.stages.plan import Plan, obtain_plan
 from evo_nas.stages.retrain_plan import plan_retraining
 from evo_nas.stages.run_folder import command_line, open_run
 from evo_nas.stages.session import Data, Session, open_session, with_data
-from evo_nas.training.classifier import MODEL_FILE, Classifier
+from evo_nas.training.classifier import MODEL_FILE, ONNX_FILE, Classifier
 from evo_nas.training.classifier_module import ClassifierModule
 from evo_nas.training.evaluation import Evaluation, evaluate
 
@@ -76,6 +76,11 @@ def retrain_in(session: Session, config: RetrainConfig, given: Architecture) -> 
         architecture.save(folder.path / "architecture.json")
         evaluation = evaluate(classifier, splits.test)
         module.network.cpu()
+        if config.resume and (folder.path / ONNX_FILE).exists():
+            # It is from before this run was lengthened. Imported late, as few runs need onnx.
+            from evo_nas.stages.export import export_classifier
+
+            export_classifier(classifier, folder.path)
         metrics = evaluation.metrics()
         if module.logger:
             module.logger.log_metrics({"test/accuracy": evaluation.accuracy}, plan.epochs)

@@ -1,12 +1,12 @@
 """evo-nas search"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from evo_nas import storage
 from evo_nas.config.schema import SearchConfig
 from evo_nas.data.images import ImageSet
-from evo_nas.errors import InputError
+from evo_nas.errors import InputError, counted
 from evo_nas.search.callback import GeneticSearch, found_population
 from evo_nas.search.dashboard import SearchDashboard
 from evo_nas.search.module import SupernetModule
@@ -30,8 +30,8 @@ class SearchResult:
     folder: Path
     architecture: Architecture
     metrics: dict[str, float]
-    supernet: Network
-    search: GeneticSearch
+    supernet: Network = field(repr=False)
+    search: GeneticSearch = field(repr=False)
 
 
 def _make_supernet(config: SearchConfig, candidates: Candidates) -> Network:
@@ -79,8 +79,8 @@ def _make_genetic_search(
 
 def _describe_networks(final: Candidates, supernet: Network, search: GeneticSearch) -> str:
     sizes = (
-        f"{each.channels} channels and {each.cells_per_stage} cells a stage "
-        f"on {each.input_shape[1]} x {each.input_shape[2]}".replace(" 1 cells", " 1 cell")
+        f"{counted(each.channels, 'channel')} and {counted(each.cells_per_stage, 'cell')} a stage "
+        f"on {each.input_shape[1]} x {each.input_shape[2]}"
         for each in (final.skeleton, supernet.skeleton)
     )
     return "Final network: {}. Supernet: {}, scored on {:,} images.".format(
@@ -142,13 +142,15 @@ def search_in(
         metrics = _metrics(search, standings) | {"seconds": run.seconds_spent}
         storage.write_json(folder.path / "metrics.json", metrics)
         run.finish()
+    which = "the largest allowed cell, with " * (standings.winner == search.largest)
     print(
-        f"Winner: {metrics['params']:,} parameters and {metrics['macs']:,} multiply-adds.\n"
+        f"Winner: {which}{metrics['params']:,} parameters and {metrics['macs']:,} multiply-adds.\n"
         f"Validation accuracy with shared weights: winner {metrics['supernet_accuracy']:.1%}, "
         f"largest allowed {metrics['largest_supernet_accuracy']:.1%}, {len(search.randoms)} random "
         f"{metrics['random_supernet_accuracy']:.1%} "
         f"+/- {metrics['random_supernet_accuracy_std']:.1%}.\n"
-        "These are supernet estimates, not trained results: evo-nas compare retrains all three."
+        "Such estimates underrate large cells, so the winner need not lead them. "
+        "For trained results, evo-nas compare retrains all three."
     )
     return SearchResult(folder.path, architecture, metrics, supernet, search)
 

@@ -70,4 +70,9 @@ def open_session(
         named = ", ".join(splits.classes[:3]) + ", ..." * (len(splits.classes) > 3)
         flips = "on" if config.data.flips else "off"
         print(f"{config.data.name}: {splits.describe()} ({named}), flips {flips}", flush=True)
+        if (device.type, precision) == ("cpu", "32-true") and not options.compile:
+            # Otherwise the first stage alone would pay for it, out of its share of a budget.
+            from evo_nas.kernels.precompile import precompile
+
+            precompile()
         yield Session(splits, device, precision, team, started)

@@ -1,18 +1,19 @@
 """A trained network, and the model.pt that holds it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from evo_nas import storage
+from evo_nas.errors import InputError
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.network import Network
 from evo_nas.spaces.space import Genotype
 
-MODEL_FILE = "model.pt"
+MODEL_FILE, ONNX_FILE = "model.pt", "model.onnx"
 PREDICTION_BATCH = 64
 
 
@@ -20,7 +21,7 @@ PREDICTION_BATCH = 64
 class Classifier:
     """`network` takes images scaled so that `pixel_range` becomes [0, 1]."""
 
-    network: Network
+    network: Network = field(repr=False)
     classes: list[str]
     pixel_range: tuple[float, float]
 
@@ -52,6 +53,8 @@ class Classifier:
     def load(cls, path: str | Path) -> "Classifier":
         """`path` is a model.pt, or the folder that holds one."""
         path = Path(path).expanduser()
+        if path.suffix == ".onnx":
+            raise InputError(f"{path} is for onnxruntime: give the run's folder, or its model.pt")
         content = storage.load_tensors(path / MODEL_FILE if path.is_dir() else path, "classifier")
         network = Architecture.from_json(content["architecture"]).build()
         network.load_state_dict(content["state_dict"])

@@ -102,7 +102,10 @@ def measure_search(options: argparse.Namespace) -> tuple[Measurement, Children]:
         mock.patch.object(callback.GeneticSearch, "_run_generation", timed_generation),
     ):
         data = {"x_train": pixels, "y_train": labels, "x_test": pixels[:8], "y_test": labels[:8]}
-        skeleton = api.search(data, out=folder, settings=settings).supernet.skeleton
+        # A rehearsal with the same children leaves nothing to compile while they are timed.
+        for out in ["rehearsal"] * options.compile + ["timed"]:
+            trained.clear()
+            skeleton = api.search(data, out=f"{folder}/{out}", settings=settings).supernet.skeleton
 
     children = Children(trained[:count], trained[count:], scored)
     macs = statistics.mean(Architecture(each, skeleton).cost()["macs"] for each in children.trained)

@@ -73,3 +73,13 @@ def test_the_kernels_keep_to_the_threads_that_torch_was_given():
         "print(torch.get_num_threads(), numba.get_num_threads())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1", "1"]
+
+
+def test_precompiling_leaves_the_default_space_nothing_to_compile_or_load():
+    program = (
+        "from evo_nas.kernels import precompile; from evo_nas.kernels.cpu import parallel\n"
+        "from evo_nas import api; precompile.precompile(); del parallel.Kernel._compile\n"
+        "api.search(settings={'trainer.max_epochs': 1, 'trainer.limit_train_batches': 4, "
+        "'ga.scoring_images': 8, 'ga.finalists': 0})"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -45,7 +45,7 @@ def test_a_folder_becomes_a_model_that_ships(run, photos, arrays, capsys):
 
     page = Path("out/report.html").read_text()
     assert CLASSES[1] not in page and CLASSES[1] in html.unescape(page)
-    assert f"{metrics['test_accuracy']:.1%}" in page
+    assert f"{metrics['test_accuracy']:.1%}" in page and "final round" in page
     assert all(source == "data:" for source in re.findall(r'(?:src|href)="(.{5})', page))
     snippet = html.unescape(re.search(r"<pre>(.*?)</pre>", page, re.DOTALL)[1])
     capsys.readouterr()
@@ -59,6 +59,7 @@ def test_the_report_shows_the_mistakes_among_many_classes(run, npz, arrays):
     page = Path("out/report.html").read_text()
     assert page.count("taken for") == 24
     assert 'alt="Confusion matrix"' in page
+    assert "final round" not in page
 
 
 def test_resuming_skips_what_is_finished_and_ends_as_a_whole_run(run, npz, monkeypatch, capsys):
@@ -84,6 +85,11 @@ def test_resuming_skips_what_is_finished_and_ends_as_a_whole_run(run, npz, monke
     assert Path("parts/search/architecture.json").stat().st_mtime_ns == searched
 
 
+def test_a_path_alone_is_answered_with_the_source_that_reads_it(photos, npz, refusal):
+    for source, path in (photos(), npz()):
+        assert f"add {source} to" in refusal("run", path)
+
+
 def test_resuming_with_another_class_names_it(run, photos, refusal):
     run("search", *photos(), "out=out")
     Path("photos/red").rename("photos/rose")
@@ -101,6 +107,11 @@ def test_a_grey_model_exports_and_names_the_files_it_cannot_label(
     run("export", "model=model")
     run("export", "model=model/model.pt", "out=release")
     assert Path("model/model.onnx").read_bytes() == Path("release/model.onnx").read_bytes()
+    cli.main(["retrain", "resume=true", "out=model", "trainer.max_epochs=4"])
+    run("export", "model=model", "out=longer")
+    exported = [Path(each, "model.onnx").read_bytes() for each in ("model", "longer", "release")]
+    assert exported[0] == exported[1] != exported[2]
+    assert "give the run's folder" in refusal("predict", "model=model/model.onnx", "input=new")
     Path("new").mkdir()
     Image.new("RGB", (50, 70), "red").save("new/good.jpg")
     Path("new/bad.jpg").touch()

@@ -13,7 +13,7 @@ from evo_nas.data.folder.decode import Size, upright_size
 from evo_nas.data.folder.scan import ImageFile, as_text, find_images, list_labelled
 from evo_nas.data.images import ImageSet, Splits
 from evo_nas.data.splits import hold_out
-from evo_nas.errors import InputError, suggestion
+from evo_nas.errors import InputError, counted, suggestion
 from evo_nas.limits import MOST_CLASSES
 
 _LARGEST_CHOSEN_SIDE = 128
@@ -64,9 +64,10 @@ def folder_splits(
     failures = {f"{root}/{files[row].relative}": why for row, why in decoded.failures.items()}
     report_unreadable(failures, skip_unreadable, "data.skip_unreadable")
     if others:
-        print(f"Ignoring {others.total():,} other files: {', '.join(sorted(others)[:10])}")
+        print(f"Ignoring {counted(others.total(), 'other file')}: {', '.join(sorted(others)[:10])}")
     if loose := listing.unlabelled:
-        print(f"Ignoring {len(loose):,} images in no class, such as {as_text(loose[0].relative)}")
+        example = as_text(loose[0].relative)
+        print(f"Ignoring {counted(len(loose), 'image')} in no class, such as {example}")
 
     splits = np.array(listing.splits, "U10")
     splits[list(decoded.failures)] = "unreadable"

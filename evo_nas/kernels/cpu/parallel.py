@@ -112,5 +112,5 @@ class Kernel:
     def _compile(self, kinds: Any) -> None:
         body = self._body.get_compile_result(types.none(types.intp, *kinds))
         self._launch.compile((types.intp, kinds))
-        self._launch.disable_compile()
         self._address = body.library.get_pointer_to_function(body.fndesc.llvm_func_name)
+        self._launch.disable_compile()

@@ -42,14 +42,14 @@ _FILTER = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4],
 # From a filter's taps to its points.
 _TO_POINTS = np.kron(_FILTER, _FILTER).astype(np.float32)
 _FROM_POINTS = _TO_POINTS.T.copy()
-_FEWEST_CHANNELS = 8
+# On fewer the transforms cost more than they save. On more, each worker needs too much room.
+_CHANNELS = range(8, 257)
 _BAND_PATCHES = 8
 
 
 def pays(height: int, width: int, inputs: int, outputs: int) -> bool:
-    """The transforms cost more than they save on few channels, or on mostly empty patches."""
     covered = round_up(height, 4) * round_up(width, 4)
-    return min(inputs, outputs) >= _FEWEST_CHANNELS and 2 * height * width > covered
+    return inputs in _CHANNELS and outputs in _CHANNELS and 2 * height * width > covered
 
 
 @helper
