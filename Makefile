@@ -15,8 +15,9 @@ demo: setup
 	$(BIN)/python -m evo_nas.kernels.precompile
 	$(BIN)/evo-nas run budget=1m limits.params=50000 out=$(DEMO)
 
+# The tests are too small to fill several threads, so each core runs its own.
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

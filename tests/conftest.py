@@ -39,6 +39,14 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
 def genotypes():
     def draw(count, blocks=3):
         generator = torch.Generator().manual_seed(1)

@@ -149,7 +149,7 @@ def search_in(
         f"largest allowed {metrics['largest_supernet_accuracy']:.1%}, {len(search.randoms)} random "
         f"{metrics['random_supernet_accuracy']:.1%} "
         f"+/- {metrics['random_supernet_accuracy_std']:.1%}.\n"
-        "Such estimates underrate large cells, so the winner need not lead them. "
+        "These supernet estimates underrate large cells, so the winner need not lead them. "
         "For trained results, evo-nas compare retrains all three."
     )
     return SearchResult(folder.path, architecture, metrics, supernet, search)

@@ -123,7 +123,8 @@ def test_packed_matches_plain(name, shape):
 
 @pytest.mark.parametrize("workers", [1, 3, 7, 40])
 @pytest.mark.parametrize("shape", [(17, 5, 11, 9), (5, 3, 9, 20), (18, 17, 10, 7)])
-def test_the_work_may_be_divided_anywhere(workers, shape, monkeypatch):
+def test_the_work_may_be_divided_anywhere(workers, shape, two_threads, monkeypatch):
+    parallel.follow_torch_threads()
     monkeypatch.setattr(torch, "get_num_threads", lambda: workers)
     monkeypatch.setattr(parallel, "follow_torch_threads", lambda: None)
     for name in OPS:

@@ -20,7 +20,8 @@ def last_worker_allocates(worker, workers, size, lengths):
 
 
 @pytest.fixture
-def lengths():
+def lengths(two_threads):
+    parallel.follow_torch_threads()
     return np.zeros(torch.get_num_threads(), np.int64)
 
 
