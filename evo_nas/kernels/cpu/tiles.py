@@ -10,6 +10,8 @@ import numpy as np
 from evo_nas.kernels.cpu.simd import (
     GROUP,
     LANES,
+    LINE_BYTES,
+    PIXEL_BYTES,
     ROWS,
     Array,
     address,
@@ -58,8 +60,8 @@ def spaced(count: int, step: int) -> Array:
 
 @helper
 def pitch_of(width: int) -> int:
-    """Rows a power of two apart would all compete for the same few cache sets."""
-    return round_up(width, GROUP) + 1
+    """An odd number of cache lines, as rows a power of two apart compete for the same sets."""
+    return round_up(width, GROUP) + LINE_BYTES // PIXEL_BYTES
 
 
 @inlined
