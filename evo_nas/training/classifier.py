@@ -53,7 +53,7 @@ class Classifier:
     def load(cls, path: str | Path) -> "Classifier":
         """`path` is a model.pt, or the folder that holds one."""
         path = Path(path).expanduser()
-        if path.suffix == ".onnx":
+        if path.suffix == ".onnx" and not path.is_dir():
             raise InputError(f"{path} is for onnxruntime: give the run's folder, or its model.pt")
         content = storage.load_tensors(path / MODEL_FILE if path.is_dir() else path, "classifier")
         network = Architecture.from_json(content["architecture"]).build()

@@ -112,6 +112,9 @@ def test_a_grey_model_exports_and_names_the_files_it_cannot_label(
     exported = [Path(each, "model.onnx").read_bytes() for each in ("model", "longer", "release")]
     assert exported[0] == exported[1] != exported[2]
     assert "give the run's folder" in refusal("predict", "model=model/model.onnx", "input=new")
+    shutil.copytree("model", "folder.onnx")
+    run("export", "model=folder.onnx", "out=copied")
+    assert Path("copied/model.onnx").read_bytes() == exported[0]
     Path("new").mkdir()
     Image.new("RGB", (50, 70), "red").save("new/good.jpg")
     Path("new/bad.jpg").touch()
