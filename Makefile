@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 DEMO := outputs/demo-$(shell date +%Y-%m-%d_%H-%M-%S)
 
@@ -6,8 +7,9 @@ DEMO := outputs/demo-$(shell date +%Y-%m-%d_%H-%M-%S)
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+.venv/installed: pyproject.toml .python-version
+	$(if $(shell $(PYTHON) --version 2>/dev/null),,$(error install Python $(VERSION), so that $(PYTHON) is on the PATH))
+	$(if $(shell $(BIN)/python --version 2>/dev/null | grep -F " $(VERSION)."),,$(PYTHON) -m venv --clear .venv)
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 
@@ -26,7 +28,7 @@ lint: setup
 
 # NNI's pins clash with a current stack, so it lives apart and without its dependencies' pins.
 .peers/nni: | setup
-	$(BIN)/pip install --quiet --no-deps --target $@ nni==3.0 typeguard==4.1.2 astor colorama \
+	$(BIN)/pip install --quiet --no-deps --target $@ nni==3.0 typeguard astor colorama \
 		json_tricks nvidia_ml_py prettytable wcwidth requests urllib3 certifi \
 		charset_normalizer idna schema websockets cloudpickle
 

@@ -1,4 +1,4 @@
-# Every setting and its default is in evo_nas/config/schema.py; `evo-nas COMMAND --help` lists them.
+# Every setting and its default is in evo_nas/config/schema/; `evo-nas COMMAND --help` lists them.
 
 # Each command makes and guards its own folder, so Hydra writes nothing but a sweep's summary.
 defaults:

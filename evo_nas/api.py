@@ -7,7 +7,7 @@ name, such as {"limits.params": 200_000, "data.flip": True}.
 
 import os
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -23,12 +23,13 @@ from evo_nas.stages.session import Data
 
 __all__ = ["compare", "export", "predict", "retrain", "run", "search"]
 
-PathLike = str | os.PathLike[str]
-Settings = Mapping[str, Any] | None
-Config = TypeVar("Config", bound=schema.CommandConfig)
+type PathLike = str | os.PathLike[str]
+type Settings = Mapping[str, Any] | None
 
 
-def _config(kind: type[Config], settings: Settings, **keywords: Any) -> Config:
+def _config[Config: schema.CommandConfig](
+    kind: type[Config], settings: Settings, **keywords: Any
+) -> Config:
     given = {**(settings or {}), **{k: v for k, v in keywords.items() if v is not None}}
     given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in given.items()}
     for group in {"data", "space"} & set(given):

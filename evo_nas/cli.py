@@ -57,16 +57,16 @@ def _groups(name: str) -> list[str]:
 
 
 def _for_hydra(name: str, arguments: list[str]) -> list[str]:
-    """Put flags first, as Hydra's parser needs, and quote paths and column names."""
+    """Check the keys, and quote paths and column names."""
     declared = {key: entry.metadata for key, _, entry in walk(COMMANDS[name].schema())}
     sweeping = bool({"-m", "--multirun"} & set(arguments))
-    flags, overrides = [], []
+    passed = []
     for before, argument in zip(["", *arguments], arguments, strict=False):
         key, (prefix, equals, value) = _key_of(argument), argument.partition("=")
         if argument.startswith("--") and key[2:].replace("-", "_") in declared:
             raise InputError(f"write {key[2:].replace('-', '_')}=VALUE, without the dashes")
         if argument.startswith("-") or before in _FLAGS_WITH_VALUES:
-            flags.append(argument)
+            passed.append(argument)
             continue
         if not equals:
             raise InputError(f"{argument!r} is not of the form KEY=VALUE")
@@ -80,8 +80,8 @@ def _for_hydra(name: str, arguments: list[str]) -> list[str]:
             )
             argument = f"{prefix}={','.join(quoted)}"
         # Every key of ours exists already, and Hydra refuses a `+` on those.
-        overrides.append(argument if key.startswith("hydra") else argument.lstrip("+"))
-    return flags + overrides
+        passed.append(argument if key.startswith("hydra") else argument.lstrip("+"))
+    return passed
 
 
 def _was_requeued(out: str | None, sweeping: bool) -> bool:
@@ -120,11 +120,11 @@ def _run_stage(name: str, config: CommandConfig, started: float) -> None:
 def _run(name: str, arguments: list[str]) -> None:
     schema = COMMANDS[name].schema
     ConfigStore.instance().store(f"{name}_schema", schema)
-    OmegaConf.register_new_resolver(
+    OmegaConf.register_resolver(
         "sweep_folder", lambda out, new: str(Path(out or new).expanduser()), replace=True
     )
 
-    @hydra.main(str(CONF), name, version_base="1.3")
+    @hydra.main(str(CONF), name)
     def task(composed: DictConfig) -> None:
         # A budget counts from here, before torch is imported.
         started = time.perf_counter()

@@ -65,7 +65,7 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def write_table(path: Path, table: "DataFrame") -> None:
+def write_table(path: Path, table: DataFrame) -> None:
     """For tables that hold users' text."""
     safe = table.apply(lambda column: column.map(_inert) if column.dtype.kind == "O" else column)
     with replacing(path) as file:

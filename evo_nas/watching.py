@@ -8,7 +8,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-CurveWriter = Callable[[int, Mapping[str, float]], None]
+type CurveWriter = Callable[[int, Mapping[str, float]], None]
 
 
 def progress_bar(description: str, total: float, done: float = 0, enabled: bool = True) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -12,8 +12,6 @@ from yaml import YAMLError
 from evo_nas.config.fields import validate, values, walk
 from evo_nas.config.schema import CommandConfig, RunConfig
 from evo_nas.errors import InputError, suggestion
-
-Config = TypeVar("Config", bound=CommandConfig)
 
 CONFIG_FILE = "config.yaml"
 # What a search did before it had these settings, for a config.yaml that lacks them.
@@ -27,7 +25,7 @@ _WHEN_ABSENT = {
 _ADDED_SECTIONS = {"budget", "plan", "limits"}
 
 
-def build(schema: type[Config], settings: dict[str, Any]) -> Config:
+def build[Config: CommandConfig](schema: type[Config], settings: dict[str, Any]) -> Config:
     """`schema` with the dotted keys of `settings` set."""
     try:
         return cast(Config, OmegaConf.to_object(_structured(schema, settings)))
@@ -35,7 +33,7 @@ def build(schema: type[Config], settings: dict[str, Any]) -> Config:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
 
 
-def check_key(
+def check_key[Config: CommandConfig](
     schema: type[Config], key: str, owner: str = "this function", groups: Sequence[str] = ()
 ) -> None:
     known = [*values(schema()), *groups]
@@ -45,7 +43,7 @@ def check_key(
         raise InputError(f"{owner} has no setting {key}{hint}")
 
 
-def _structured(schema: type[Config], settings: dict[str, Any]) -> Any:
+def _structured[Config: CommandConfig](schema: type[Config], settings: dict[str, Any]) -> Any:
     config = OmegaConf.structured(schema)
     for key, value in settings.items():
         OmegaConf.update(config, key, escape(value) if isinstance(value, str) else value)
@@ -66,7 +64,7 @@ def to_yaml(config: RunConfig) -> str:
     return OmegaConf.to_yaml(_structured(type(config), settings))
 
 
-def load(schema: type[Config], out: str | None) -> Config:
+def load[Config: CommandConfig](schema: type[Config], out: str | None) -> Config:
     if out is None:
         raise InputError("resume=true needs out=DIR, the folder of the run to continue")
     path = Path(out).expanduser() / CONFIG_FILE
@@ -84,7 +82,9 @@ def load(schema: type[Config], out: str | None) -> Config:
         raise InputError(f"{path} is from another command, or is damaged") from error
 
 
-def resumed(schema: type[Config], out: str | None, changes: dict[str, Any]) -> Config:
+def resumed[Config: CommandConfig](
+    schema: type[Config], out: str | None, changes: dict[str, Any]
+) -> Config:
     """The settings of the run in `out`, with `changes`."""
     return build(schema, values(load(schema, out)) | changes | {"out": out, "resume": True})
 

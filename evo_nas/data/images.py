@@ -59,15 +59,15 @@ class ImageSet:
     def _rows(self, indices: Tensor) -> Tensor:
         return indices if self.rows is None else self.rows[indices]
 
-    def subset(self, indices: Tensor) -> "ImageSet":
+    def subset(self, indices: Tensor) -> ImageSet:
         return replace(self, labels=self.labels[indices], rows=self._rows(indices))
 
-    def joined(self, other: "ImageSet") -> "ImageSet":
+    def joined(self, other: ImageSet) -> ImageSet:
         assert self.pixels is other.pixels
         rows = [part._rows(torch.arange(len(part))) for part in (self, other)]
         return replace(self, labels=torch.cat([self.labels, other.labels]), rows=torch.cat(rows))
 
-    def shrunk_to(self, size: tuple[int, int]) -> "ImageSet":
+    def shrunk_to(self, size: tuple[int, int]) -> ImageSet:
         return self if size == self.shape[1:] else replace(self, size=size)
 
     def take(self, indices: Tensor) -> Tensor:
@@ -98,7 +98,7 @@ class ImageSet:
         indices = torch.arange(len(self), device=self.labels.device)
         return map(self.take, indices.split(self._count_in(_BYTES_A_CHUNK)))
 
-    def moved_if_it_fits(self, device: torch.device) -> "ImageSet":
+    def moved_if_it_fits(self, device: torch.device) -> ImageSet:
         """Ready on a GPU, or shrunk once and for all. What does not fit is read batch by batch."""
         on_gpu = device.type == "cuda"
         if self.labels.is_cuda or not (on_gpu or self.size):

@@ -17,7 +17,7 @@ class ImageEncoder:
     pixel_range: tuple[float, float]
 
     @classmethod
-    def fit(cls, images: np.ndarray) -> "ImageEncoder":
+    def fit(cls, images: np.ndarray) -> ImageEncoder:
         encoder = cls(images.shape[1:], pixels.pixel_range(images))
         pixels.check_contrast(pixels.to_uint8(images, *encoder.pixel_range), images)
         return encoder

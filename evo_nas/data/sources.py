@@ -13,8 +13,8 @@ from torch.utils.data import Dataset, IterableDataset
 from evo_nas.errors import InputError
 from evo_nas.storage import require_file
 
-Arrays = Mapping[str, np.ndarray]
-InMemory = tuple[Any, Any] | Mapping[str, Any] | Dataset[Any]
+type Arrays = Mapping[str, np.ndarray]
+type InMemory = tuple[Any, Any] | Mapping[str, Any] | Dataset[Any]
 
 _DOWNLOADS = "~/.cache/evo_nas"
 _KEYS = ("x_train", "y_train", "x_test", "y_test", "classes")

@@ -24,7 +24,7 @@ class NumberColumn:
     high: float
 
     @classmethod
-    def fit(cls, column: pd.Series) -> "NumberColumn | None":
+    def fit(cls, column: pd.Series) -> NumberColumn | None:
         finite = column[np.isfinite(column)].astype(float)
         if finite.nunique() < 2:
             return None
@@ -50,7 +50,7 @@ class TextColumn:
     categories: list[str]
 
     @classmethod
-    def fit(cls, column: pd.Series) -> "TextColumn | None":
+    def fit(cls, column: pd.Series) -> TextColumn | None:
         counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
         # A value seen once tells nothing about other rows, so a column of IDs gives no feature.
         common = counts[(counts > 1) & (counts < len(column))].index[:MOST_CATEGORIES]
@@ -71,7 +71,7 @@ class TableEncoder:
     columns: dict[str, NumberColumn | TextColumn]
 
     @classmethod
-    def fit(cls, features: pd.DataFrame) -> "TableEncoder":
+    def fit(cls, features: pd.DataFrame) -> TableEncoder:
         fitted = {
             str(name): (NumberColumn if is_numeric_dtype(column) else TextColumn).fit(column)
             for name, column in features.items()
@@ -109,7 +109,7 @@ class TableEncoder:
         return {name: asdict(column) for name, column in self.columns.items()}
 
     @classmethod
-    def from_builtins(cls, saved: dict[str, Any]) -> "TableEncoder":
+    def from_builtins(cls, saved: dict[str, Any]) -> TableEncoder:
         return cls(
             {
                 name: TextColumn(**fields) if "categories" in fields else NumberColumn(**fields)

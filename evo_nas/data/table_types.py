@@ -35,7 +35,7 @@ class _Column:
     values: list[str]
 
     @classmethod
-    def of(cls, cells: pd.Series) -> "_Column":
+    def of(cls, cells: pd.Series) -> _Column:
         codes, values = pd.factorize(cells.to_numpy())
         return cls(cells, codes, [value.strip() for value in values])
 

@@ -33,7 +33,7 @@ class FeatureModel:
             storage.save_tensors(path, "edl", {**content, "table": self.encoder.to_builtins()})
 
     @classmethod
-    def load(cls, path: str | Path) -> "FeatureModel":
+    def load(cls, path: str | Path) -> FeatureModel:
         saved, edl = storage.load_tensors(Path(path), "edl"), EDL()
         edl.layers_ = [RBM(*layer) for layer in saved["layers"]]
         edl.low_, edl.span_ = saved["low"].numpy(), saved["span"].numpy()

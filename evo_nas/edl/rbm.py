@@ -18,7 +18,7 @@ class RBM(NamedTuple):
     hidden_bias: Tensor
 
     @classmethod
-    def random(cls, visible: int, nodes: int, generator: Generator) -> "RBM":
+    def random(cls, visible: int, nodes: int, generator: Generator) -> RBM:
         weight = 0.01 * torch.randn(nodes, visible, generator=generator, device=generator.device)
         return cls(weight, weight.new_zeros(visible), weight.new_zeros(nodes))
 
@@ -28,10 +28,10 @@ class RBM(NamedTuple):
     def visible_logits(self, hidden: Tensor) -> Tensor:
         return torch.addmm(self.visible_bias, hidden, self.weight)
 
-    def keeping(self, nodes: Tensor) -> "RBM":
+    def keeping(self, nodes: Tensor) -> RBM:
         return RBM(self.weight[nodes], self.visible_bias.clone(), self.hidden_bias[nodes])
 
-    def to(self, device: torch.device | str, dtype: torch.dtype = torch.float32) -> "RBM":
+    def to(self, device: torch.device | str, dtype: torch.dtype = torch.float32) -> RBM:
         return RBM(*(part.to(device, dtype) for part in self))
 
 

@@ -81,7 +81,7 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _steps(self, epochs: float, rows: int) -> int:
         return math.ceil(epochs * (self.steps_per_epoch or max(1, rows // self.batch_size)))
 
-    def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None) -> "EDL":
+    def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None) -> EDL:
         self.check_parameters()
         device, targets = hardware.choose_device(self.device), None
         if self.finetune_epochs:

@@ -8,8 +8,8 @@ from torch import Generator, Tensor
 from evo_nas.evolution import operators
 from evo_nas.evolution.stagnation import adaptive_rate, count_stall
 
-Selection = Callable[[Tensor, int, Generator], Tensor]
-Repair = Callable[[Sequence[int], Generator], Sequence[int]]
+type Selection = Callable[[Tensor, int, Generator], Tensor]
+type Repair = Callable[[Sequence[int], Generator], Sequence[int]]
 
 
 def _distinct(genomes: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The operations that cells are made of, in a plain form and in a fast one for CPUs."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -10,9 +10,9 @@ from evo_nas.kernels.plain import PlainKernels
 if TYPE_CHECKING:
     from evo_nas.kernels.packed import PackedKernels
 
-Kernels: TypeAlias = "PlainKernels | PackedKernels"
+type Kernels = "PlainKernels | PackedKernels"
 # Each form has feature maps of a type of its own. Cells add them, and hand them back to that form.
-AnyMaps: TypeAlias = Any
+type AnyMaps = Any
 
 # A packed batch is padded to 8 or 16 images, which costs more than it saves on a handful.
 _FEWEST_PACKED_IMAGES = 4

@@ -20,13 +20,13 @@ _WINDOW: dict[str, Any] = {"kernel_shape": [3, 3], "pads": [1] * 4}
 class Value:
     """Stands in for a tensor, in a sum or a ReLU."""
 
-    graph: "GraphKernels"
+    graph: GraphKernels
     name: str
 
-    def __add__(self, other: "Value | None") -> "Value":
+    def __add__(self, other: Value | None) -> Value:
         return self if other is None else self.graph.node("Add", self, other)
 
-    def relu(self) -> "Value":
+    def relu(self) -> Value:
         return self.graph.node("Relu", self)
 
 

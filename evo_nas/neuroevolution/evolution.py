@@ -172,7 +172,7 @@ class Evolution:
             }
         )
 
-    def run(self, after_round: Callable[[], None] = lambda: None) -> "Evolution":
+    def run(self, after_round: Callable[[], None] = lambda: None) -> Evolution:
         while not self.finished:
             self.run_round()
             after_round()

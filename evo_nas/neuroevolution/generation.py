@@ -14,9 +14,9 @@ from evo_nas.neuroevolution.algorithms import Algorithm
 from evo_nas.neuroevolution.coding import Coding
 
 # (count, weights) to (count,) errors, lower being better.
-Objective = Callable[[Tensor], Tensor]
+type Objective = Callable[[Tensor], Tensor]
 # Tensors whose first dimension is the run.
-State = dict[str, Tensor]
+type State = dict[str, Tensor]
 
 _GENES_PER_DRAW = 2**15
 
@@ -118,7 +118,7 @@ class Breeder:
                 mutations = drawn = operators.uniform(generator, count, *genes.shape)
                 if not self.follows_stall:
                     mutations = self._steps(drawn, self.base_rate, self.steps[:1], generator)
-            yield from map(Draws, bits, ranks, mutations)
+            yield from map(Draws, bits, ranks, mutations, strict=False)
 
     def _fitness(self, ranked_errors: Tensor) -> Tensor:
         """What the roulette weighs, for the members. Errors below zero are shifted up to it."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,6 @@ from evo_nas.neuroevolution.coding import Coding
 from evo_nas.neuroevolution.evolution import Evolution, Problem
 from evo_nas.neuroevolution.generation import Objective
 from evo_nas.neuroevolution.watching import run_watched
-
-Module = TypeVar("Module", bound=nn.Module)
 
 # The default coding reaches this many times the largest weight, and at least this far.
 _HEADROOM = 32.0
@@ -65,7 +63,7 @@ def _objective(scored: _Scored, evolved: dict[str, nn.Parameter], trial: Tensor)
     return together
 
 
-def evolve_weights(
+def evolve_weights[Module: nn.Module](
     module: Module,
     fitness: Callable[[Module], Tensor | float],
     *,

@@ -49,7 +49,7 @@ class EvolvedModel:
         storage.save_tensors(path, "evolved", content)
 
     @classmethod
-    def load(cls, path: str | Path) -> "EvolvedModel":
+    def load(cls, path: str | Path) -> EvolvedModel:
         saved = storage.load_tensors(Path(path), "evolved")
         perceptron = Perceptron(**saved["perceptron"])
         encoder = TableEncoder.from_builtins(saved["encoder"]) if saved["encoder"] else None

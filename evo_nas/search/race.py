@@ -19,7 +19,7 @@ from evo_nas.training.steps import Stepper
 _WARMUP = 0.1
 
 # A network's loss on the batch of a given step.
-LossAt = Callable[[Network, int], Tensor]
+type LossAt = Callable[[Network, int], Tensor]
 
 
 def lap_sizes(finalists: int) -> list[int]:

@@ -38,10 +38,10 @@ class Architecture:
         cost = self.full_cost()
         return {"params": cost.params, "macs": cost.macs}
 
-    def resized(self, **sizes: Any) -> "Architecture":
+    def resized(self, **sizes: Any) -> Architecture:
         return replace(self, skeleton=replace(self.skeleton, **sizes))
 
-    def adapted_to(self, input_shape: tuple[int, int, int], classes: int) -> "Architecture":
+    def adapted_to(self, input_shape: tuple[int, int, int], classes: int) -> Architecture:
         """The same cells for other data. The stem is chosen again only if the size differs."""
         skeleton = replace(self.skeleton, input_shape=input_shape, classes=classes)
         if input_shape[1:] != self.skeleton.input_shape[1:]:
@@ -58,7 +58,7 @@ class Architecture:
         }
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Architecture":
+    def from_json(cls, content: dict[str, Any]) -> Architecture:
         required = ["format", "space", "genotype", "network"]
         _check_keys(content, "", required, ["limits", "params", "macs"])
         if content["space"] not in list(GENOTYPES):
@@ -75,7 +75,7 @@ class Architecture:
         storage.write_json(path, self.to_json() | self.cost())
 
     @classmethod
-    def load(cls, path: Path) -> "Architecture":
+    def load(cls, path: Path) -> Architecture:
         content = storage.read_json(path)
         try:
             return cls.from_json(content)

@@ -13,7 +13,7 @@ from evo_nas.spaces.latency import HEADROOM, Latencies
 from evo_nas.spaces.skeleton import Skeleton
 from evo_nas.spaces.space import Space
 
-Genes = tuple[int, ...]
+type Genes = tuple[int, ...]
 
 _DRAWS_BEFORE_REPAIR = 16
 _REPAIRS_A_GENE = 20

@@ -46,7 +46,7 @@ class Network(nn.Module):
     mean: Tensor
     std: Tensor
     # Takes the place of the fastest kernels for each batch.
-    fixed_kernels: "Kernels | None" = None
+    fixed_kernels: Kernels | None = None
 
     def __init__(
         self, skeleton: Skeleton, held: Genotype | Space, running_statistics: bool = True
@@ -68,7 +68,7 @@ class Network(nn.Module):
         self.std.copy_(std.view_as(self.std))
 
     @torch.no_grad()
-    def start_near_identity(self) -> "Network":
+    def start_near_identity(self) -> Network:
         """Have every op with weights begin by passing on a little of its input.
 
         From random weights each op would mix the channels in a way of its own, and a layer could
@@ -117,7 +117,7 @@ class Network(nn.Module):
         features = self.features(kernels, embedded, genotype, noise.branches)
         return self.classifier(features if noise.features is None else features * noise.features)
 
-    def extract(self, genotype: Genotype) -> "Network":
+    def extract(self, genotype: Genotype) -> Network:
         """A stand-alone copy of one child: its weights alone, and the same logits."""
         child = Network(self.skeleton, genotype, running_statistics=False)
         shared = self.state_dict()

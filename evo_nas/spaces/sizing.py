@@ -5,7 +5,6 @@ import statistics
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from evo_nas.errors import InputError
 from evo_nas.seeding import generator_for
@@ -14,8 +13,6 @@ from evo_nas.spaces.candidates import Candidates, amounts_used
 from evo_nas.spaces.latency import Latencies
 from evo_nas.spaces.skeleton import Skeleton
 from evo_nas.spaces.space import Space
-
-Item = TypeVar("Item")
 
 _CHANNELS_A_CELL = 24
 _TYPICAL_CELLS, _TIMED_CELLS = 31, 6
@@ -29,7 +26,7 @@ def depth_for(channels: int) -> int:
     return max(1, channels // _CHANNELS_A_CELL)
 
 
-def last_that_fits(options: Sequence[Item], fits: Callable[[Item], bool]) -> Item:
+def last_that_fits[Item](options: Sequence[Item], fits: Callable[[Item], bool]) -> Item:
     """Of `options` in rising size, the largest that fits, or else the first."""
     return options[max(0, bisect_left(options, True, key=lambda option: not fits(option)) - 1)]
 

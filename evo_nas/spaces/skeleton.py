@@ -14,7 +14,7 @@ _MOST_CELL_PIXELS = 48 * 48
 # For ops that start near the identity: its weight, and the scale and the mean of their output.
 _IDENTITY_GAIN, _QUIET_SCALE, _QUIET_MEAN = 2.0, 0.3, 0.4
 
-NormFactory = Callable[[int], nn.BatchNorm2d]
+type NormFactory = Callable[[int], nn.BatchNorm2d]
 
 
 def new_weight(*shape: int) -> nn.Parameter:
@@ -57,7 +57,7 @@ class Cost(NamedTuple):
     layers: int
 
     @classmethod
-    def of(cls, layers: Iterable[Layer]) -> "Cost":
+    def of(cls, layers: Iterable[Layer]) -> Cost:
         params = macs = values = count = 0
         for copies, channels, pixels, weights, others in layers:
             params += copies * (weights + others)

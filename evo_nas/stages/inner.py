@@ -7,10 +7,9 @@ from typing import Any
 from evo_nas.config import saved
 from evo_nas.config.schema import TrainingConfig
 from evo_nas.stages.plan import saved_plan
-from evo_nas.stages.session import Config
 
 
-def inner_config(
+def inner_config[Config: TrainingConfig](
     schema: type[Config], outer: TrainingConfig, folder: Path, **changes: Any
 ) -> Config:
     """The settings of `outer` that `schema` has too. A stage that has begun is resumed."""

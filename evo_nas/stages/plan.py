@@ -11,7 +11,6 @@ from evo_nas.config.fields import seconds_in, validate, values
 from evo_nas.config.schema import TrainingConfig
 from evo_nas.errors import InputError
 from evo_nas.stages.run_folder import PLAN_FILE, RunFolder
-from evo_nas.stages.session import Config
 
 
 @dataclass
@@ -49,14 +48,14 @@ class Plan:
     def expected_seconds(self, epochs_done: int = 0) -> float:
         return sum(self.epoch_seconds()[epochs_done:]) + self.closing_seconds
 
-    def with_epochs(self, epochs: int) -> "Plan":
+    def with_epochs(self, epochs: int) -> Plan:
         def resized(items: list[Any]) -> list[Any]:
             return (items + items[-1:] * epochs)[:epochs]
 
         steps, pauses = resized(self.steps_per_epoch), resized(self.pause_seconds)
         return replace(self, steps_per_epoch=steps, pause_seconds=pauses, finished=False)
 
-    def applied_to(self, config: Config) -> Config:
+    def applied_to[Config: TrainingConfig](self, config: Config) -> Config:
         given = values(config)
         chosen = {key: value for key, value in self.settings.items() if given.get(key) is None}
         filled = saved.build(type(config), given | chosen)
@@ -83,7 +82,7 @@ def read_plan(path: Path, command: str) -> Plan | None:
         plan = Plan(**{entry.name: content[entry.name] for entry in fields(Plan)})
         sound = plan.epochs and all(type(n) is int and n > 0 for n in plan.steps_per_epoch)
         sound = sound and isinstance(plan.settings, dict) and isinstance(plan.latencies, dict)
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         sound = False
     if not sound:
         raise InputError(f"{path} is damaged: it lacks the steps or the settings of a plan")

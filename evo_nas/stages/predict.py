@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +55,7 @@ def _pictures(
 
 
 def _batches(pictures: Iterator[np.ndarray]) -> Iterator[Tensor]:
-    while batch := list(islice(pictures, PREDICTION_BATCH)):
+    for batch in batched(pictures, PREDICTION_BATCH, strict=False):
         yield torch.from_numpy(np.stack(batch)).permute(0, 3, 1, 2) / 255
 
 

@@ -156,7 +156,7 @@ def open_run(name: str, config: RunConfig, inner: bool = False) -> Iterator[RunF
             if not config.resume:
                 _remove_unstarted(path, created if config.out else [path, *created])
             raise
-        except (KeyboardInterrupt, SystemExit, OSError):
+        except KeyboardInterrupt, SystemExit, OSError:
             if not inner and (path / saved.CONFIG_FILE).exists():
                 again = command_line(name, {"resume": "true", "out": path})
                 print(f"\nStopped. To continue: {again}", file=sys.stderr)

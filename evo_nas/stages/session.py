@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
@@ -19,8 +18,7 @@ from evo_nas.stages.images import load_splits
 from evo_nas.stages.run_folder import check_unused
 from evo_nas.training.team import Team, open_team
 
-Data = str | os.PathLike[str] | InMemory
-Config = TypeVar("Config", bound=TrainingConfig)
+type Data = str | os.PathLike[str] | InMemory
 
 
 @dataclass(frozen=True)
@@ -41,11 +39,11 @@ class Session:
     def elapsed(self) -> float:
         return time.perf_counter() - self.started
 
-    def inner_stage(self, from_now: bool = True) -> "Session":
+    def inner_stage(self, from_now: bool = True) -> Session:
         return replace(self, inner=True, started=time.perf_counter() if from_now else self.started)
 
 
-def with_data(config: Config, data: Data | None) -> Config:
+def with_data[Config: TrainingConfig](config: Config, data: Data | None) -> Config:
     """Checked settings that name `data` as their source."""
     if isinstance(data, str | os.PathLike):
         name = "folder" if Path(data).expanduser().is_dir() else "npz"

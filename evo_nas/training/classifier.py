@@ -50,7 +50,7 @@ class Classifier:
         storage.save_tensors(path, "classifier", content)
 
     @classmethod
-    def load(cls, path: str | Path) -> "Classifier":
+    def load(cls, path: str | Path) -> Classifier:
         """`path` is a model.pt, or the folder that holds one."""
         path = Path(path).expanduser()
         if path.suffix == ".onnx" and not path.is_dir():

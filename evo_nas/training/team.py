@@ -43,7 +43,7 @@ class Team:
     def size(self) -> int:
         return self.devices * self.nodes
 
-    def share(self, job: Callable[["Team"], Any] | None) -> None:
+    def share(self, job: Callable[[Team], Any] | None) -> None:
         """Have the other ranks call `job`, or tell them that there is no more to do."""
         if self.size > 1:
             dist.broadcast_object_list([job], src=0, device=torch.device("cpu"))

@@ -30,7 +30,7 @@ from evo_nas.edl.phases import Phases
 from evo_nas.edl.rbm import RBM
 from evo_nas.seeding import generator_for
 
-Data = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+type Data = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 WIDTHS = (150, 100, 50)
 NO_EVOLUTION = {"initial_nodes": 1, "mutation_steps": 0}

@@ -25,7 +25,7 @@ PARAMS = cache(CANDIDATES.params)
 MOST_GENERATIONS = 1000
 PAPER = {"size": 20, "children": 20, "selection": "roulette", "mutation_probability": 0.02}
 
-Truth = dict[Genes, float]
+type Truth = dict[Genes, float]
 
 
 def evolved(

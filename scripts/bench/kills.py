@@ -20,19 +20,19 @@ SETTINGS = [
 COMPARED = ("search/history.csv", "retrain/history.csv", "architecture.json", "model.onnx")
 
 
-def start(out: Path, settings: list[str]) -> "subprocess.Popen[bytes]":
+def start(out: Path, settings: list[str]) -> subprocess.Popen[bytes]:
     own = ["resume=true"] if (out / "config.yaml").exists() else settings
     command = [sys.executable, "-u", "-m", "evo_nas", "run", f"out={out}", *own]
     return subprocess.Popen(command, stdout=subprocess.PIPE)
 
 
-def finish(job: "subprocess.Popen[bytes]") -> None:
+def finish(job: subprocess.Popen[bytes]) -> None:
     job.communicate()
     if job.returncode:
         sys.exit(f"the run ended with {job.returncode}")
 
 
-def wait_for_work(job: "subprocess.Popen[bytes]") -> float:
+def wait_for_work(job: subprocess.Popen[bytes]) -> float:
     """Wait for its first line. A kill during the imports before it could break nothing."""
     assert job.stdout
     job.stdout.readline()

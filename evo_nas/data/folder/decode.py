@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from evo_nas.limits import MOST_IMAGE_PIXELS
 
-Size = tuple[int, int]
+type Size = tuple[int, int]
 
 RESIZING_RULE = (
     "Turn upright by EXIF, convert to sRGB, lay any transparency on white, and stretch the whole "
@@ -105,7 +105,7 @@ def _picture(image: Image.Image, size: Size) -> np.ndarray:
     return np.asarray(transform.apply(image) if transform else image.convert("RGB"))
 
 
-def _decode(paths: list[str], size: Size) -> list[np.ndarray | str]:
+def _decode(paths: Iterable[str], size: Size) -> list[np.ndarray | str]:
     results: list[np.ndarray | str] = []
     for path in paths:
         try:
@@ -122,10 +122,8 @@ def _decode(paths: list[str], size: Size) -> list[np.ndarray | str]:
 
 def decode_all(paths: Iterable[str], size: Size) -> Iterator[np.ndarray | str]:
     """For each file, in order: (H, W, 3) uint8, or the reason why it cannot be read."""
-    remaining = iter(paths)
-    tasks = iter(lambda: list(islice(remaining, _FILES_A_TASK)), [])
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with _own_checks(), ThreadPoolExecutor(min(cores or 1, 16)) as pool:
-        while ahead := list(islice(tasks, _TASKS_AHEAD)):
+    tasks = batched(paths, _FILES_A_TASK, strict=False)
+    with _own_checks(), ThreadPoolExecutor(min(os.process_cpu_count() or 1, 16)) as pool:
+        for ahead in batched(tasks, _TASKS_AHEAD, strict=False):
             for results in pool.map(partial(_decode, size=size), ahead):
                 yield from results

@@ -84,7 +84,7 @@ def stored(terms: Sequence[Term]) -> Term:
 
 
 # Those of some maps' inputs, and of their tensors.
-Gradients = tuple[Sequence[Term], Sequence[Tensor]]
+type Gradients = tuple[Sequence[Term], Sequence[Tensor]]
 
 
 class Maps:
@@ -96,7 +96,7 @@ class Maps:
         self,
         terms: list[Term],
         backward: Callable[[Term], Gradients],
-        inputs: Sequence["Maps"],
+        inputs: Sequence[Maps],
         tensors: Sequence[Tensor] = (),
     ) -> None:
         self.terms, self.shape, self.order = terms, terms[0].values.shape, next(self._made)
@@ -116,7 +116,7 @@ class Maps:
             self.values()
         return self.terms
 
-    def __add__(self, other: "Maps | None") -> "Maps":
+    def __add__(self, other: Maps | None) -> Maps:
         if other is None:
             return self
         while len(self.terms) + len(other.terms) > _MOST_TERMS:

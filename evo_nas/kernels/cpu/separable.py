@@ -53,9 +53,9 @@ from evo_nas.kernels.cpu.tiles import (
 )
 
 # A buffer, the pixels between its channels, and where each row from -size on begins.
-Ring = tuple[Array, int, Array]
+type Ring = tuple[Array, int, Array]
 # A tuple's length is part of its type, so loops over a filter of that size unroll.
-Span = tuple[int, ...]
+type Span = tuple[int, ...]
 _THREE, _FIVE = (0,) * 3, (0,) * 5
 
 

@@ -32,7 +32,7 @@ GROUP = 4
 PIXEL_BYTES = 4 * LANES
 LINE_BYTES = 64
 
-Array = np.ndarray[Any, np.dtype[Any]]
+type Array = np.ndarray[Any, np.dtype[Any]]
 _FLOAT, _INT, _ADDRESS = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _REGISTER = ir.VectorType(_FLOAT, LANES)
 

@@ -32,9 +32,9 @@ INPUT, KIND, VALUES, KEEP, EXTRA = range(5)
 # MAXIMUM_GRADIENT's extra is the maps that were pooled.
 SCALED, AVERAGE, EDGES, MAXIMUM, MAXIMUM_GRADIENT = range(5)
 
-Shape = tuple[int, int, int]
+type Shape = tuple[int, int, int]
 # A buffer and an index, whether to add to what is there, and the least value to store.
-Target = tuple[Array, int, bool, float]
+type Target = tuple[Array, int, bool, float]
 
 
 @cached

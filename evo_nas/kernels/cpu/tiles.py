@@ -39,8 +39,8 @@ _TILE_PIXELS = ROWS * GROUP
 # The pixels that the sums of a tile take.
 _TILE_SUMS = -(-_TILE_PIXELS // LANES)
 
-Tile = tuple[Array, Array, Array]
-Four = tuple[int, int, int, int]
+type Tile = tuple[Array, Array, Array]
+type Four = tuple[int, int, int, int]
 
 
 @helper

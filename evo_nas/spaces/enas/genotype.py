@@ -20,8 +20,8 @@ class Branch(NamedTuple):
     op: str
 
 
-Block = tuple[Branch, Branch]
-CellGenotype = tuple[Block, ...]
+type Block = tuple[Branch, Branch]
+type CellGenotype = tuple[Block, ...]
 
 
 def loose_ends(cell: CellGenotype) -> list[int]:
@@ -52,7 +52,7 @@ class EnasGenotype(NamedTuple):
     reduction: CellGenotype
 
     @property
-    def space(self) -> "Enas":
+    def space(self) -> Enas:
         return Enas(len(self.normal))
 
     def ops(self) -> list[str]:
@@ -76,7 +76,7 @@ class EnasGenotype(NamedTuple):
         }
 
     @classmethod
-    def from_json(cls, content: Any) -> "EnasGenotype":
+    def from_json(cls, content: Any) -> EnasGenotype:
         if not isinstance(content, dict) or set(content) != set(cls._fields):
             raise InputError("genotype must hold exactly the cells 'normal' and 'reduction'")
         return cls(*(_read_cell(content[kind], f"genotype.{kind}") for kind in cls._fields))

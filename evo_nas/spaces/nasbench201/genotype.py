@@ -38,7 +38,7 @@ class NasBench201Genotype(NamedTuple):
     edges: tuple[str, ...]
 
     @property
-    def space(self) -> "NasBench201":
+    def space(self) -> NasBench201:
         return NasBench201()
 
     def ops(self) -> list[str]:
@@ -61,7 +61,7 @@ class NasBench201Genotype(NamedTuple):
         return _STRING.format(*self.edges)
 
     @classmethod
-    def from_json(cls, content: Any) -> "NasBench201Genotype":
+    def from_json(cls, content: Any) -> NasBench201Genotype:
         pattern = re.escape(_STRING).replace(r"\{\}", r"(\w+)")
         found = re.fullmatch(pattern, content.strip()) if isinstance(content, str) else None
         if not found:

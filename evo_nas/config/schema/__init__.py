@@ -1,0 +1,63 @@
+"""Every setting of every command, with its default. conf/ holds the presets that override them."""
+
+from evo_nas.config.schema.common import CommandConfig, RunConfig
+from evo_nas.config.schema.images import IN_MEMORY, DataConfig, PredictConfig, SourceConfig
+from evo_nas.config.schema.rows import (
+    CodingConfig,
+    EDLConfig,
+    EvolveConfig,
+    FeaturesConfig,
+    OperatorConfig,
+    OptionalTableConfig,
+    TableConfig,
+    TensorRunConfig,
+)
+from evo_nas.config.schema.training import (
+    CompareConfig,
+    ExportConfig,
+    GAConfig,
+    LimitsConfig,
+    PipelineConfig,
+    RecipeConfig,
+    ResizeConfig,
+    RetrainConfig,
+    SearchConfig,
+    SearchStageConfig,
+    SizeConfig,
+    SpaceConfig,
+    SupernetConfig,
+    TrainerConfig,
+    TrainingConfig,
+)
+
+__all__ = [
+    "IN_MEMORY",
+    "CodingConfig",
+    "CommandConfig",
+    "CompareConfig",
+    "DataConfig",
+    "EDLConfig",
+    "EvolveConfig",
+    "ExportConfig",
+    "FeaturesConfig",
+    "GAConfig",
+    "LimitsConfig",
+    "OperatorConfig",
+    "OptionalTableConfig",
+    "PipelineConfig",
+    "PredictConfig",
+    "RecipeConfig",
+    "ResizeConfig",
+    "RetrainConfig",
+    "RunConfig",
+    "SearchConfig",
+    "SearchStageConfig",
+    "SizeConfig",
+    "SourceConfig",
+    "SpaceConfig",
+    "SupernetConfig",
+    "TableConfig",
+    "TensorRunConfig",
+    "TrainerConfig",
+    "TrainingConfig",
+]

@@ -1,0 +1,49 @@
+"""The settings of image data, and of labelling new images."""
+
+from dataclasses import dataclass
+
+from evo_nas.config.fields import (
+    FRACTION,
+    Pattern,
+    setting,
+)
+from evo_nas.config.schema.common import DEVICES, CommandConfig
+
+IN_MEMORY = "memory"
+SOURCES = ("digits", "cifar10", "cifar100", "mnist", "fashion_mnist", "npz", "folder")
+_IMAGE_SIZE = Pattern(r"[1-9]\d{0,3}(x[1-9]\d{0,3})?", "a side, such as 96, or HEIGHTxWIDTH")
+_SYMMETRIC_SOURCES = ("cifar10", "cifar100", "fashion_mnist")
+
+
+@dataclass
+class SourceConfig:
+    name: str = setting("digits", "the source; set it with data=NAME", SOURCES)
+    path: str | None = setting(None, "your file or folder, or torchvision's downloads", path=True)
+    test_fraction: float = setting(0.2, "share held out if there is no test set", FRACTION)
+    split_seed: int = setting(0, "apart from seed, so that all runs share one test set")
+    size: str | None = setting(None, "of a folder's images; null: from the data", _IMAGE_SIZE)
+    skip_unreadable: bool = setting(False, "go on without a folder's bad images", resumable=True)
+    cache: str | None = setting(None, "for decoded images; null: ~/.cache/evo_nas", path=True)
+
+
+@dataclass
+class DataConfig(SourceConfig):
+    name: str = setting("digits", "the source; set it with data=NAME", (*SOURCES, IN_MEMORY))
+    validation_fraction: float = setting(0.1, "share of training images held out", FRACTION)
+    flip: bool | None = setting(None, "mirror images, never digits; null: off for your own")
+
+    @property
+    def flips(self) -> bool:
+        """Never for digits and, unless told, only where a mirror is known to keep the class."""
+        if self.name in ("digits", "mnist"):
+            return False
+        return self.name in _SYMMETRIC_SOURCES if self.flip is None else self.flip
+
+
+@dataclass
+class PredictConfig(CommandConfig):
+    model: str | None = setting(None, "a model.pt, or the run that holds one", path=True)
+    input: str | None = setting(None, "an image, or a folder of them at any depth", path=True)
+    skip_unreadable: bool = setting(False, "go on without the images that cannot be read")
+    device: str = setting("auto", "the device", DEVICES)
+    progress: bool = setting(True, "show the progress bar")
