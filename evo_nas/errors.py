@@ -1,6 +1,7 @@
 """Failures that the user can act on. The command prints each as one line."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -17,6 +18,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     spellings = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), list(spellings), n=1)
     return f"; did you mean {spellings[nearest[0]]}?" if nearest else ""
+
+
+def printable(text: object) -> str:
+    """Users' text for a terminal, which would obey an escape code in it."""
+    return re.sub(
+        r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]",
+        lambda found: ascii(found[0])[1:-1],
+        str(text),
+    )
 
 
 def counted(number: int, noun: str) -> str:

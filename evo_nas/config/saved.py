@@ -14,8 +14,9 @@ from evo_nas.config.schema import CommandConfig, RunConfig
 from evo_nas.errors import InputError, suggestion
 
 CONFIG_FILE = "config.yaml"
-# What a search did before it had these settings, for a config.yaml that lacks them.
+# What a run did before it had these settings, for a config.yaml that lacks them.
 _WHEN_ABSENT = {
+    "data.version": 1,
     "ga.exploration": 0.0,
     "ga.size_weight": 0.0,
     "ga.finalists": 0,

@@ -14,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from evo_nas.data.preparation import Preparation
+
 _BYTES_A_CHUNK = 2**25
 _BYTES_FOR_STATISTICS = 2**25
 # The rest of the free memory is left for training.
@@ -136,6 +138,7 @@ class Splits:
     pixel_range: tuple[float, float]
     names: list[str] = field(default_factory=list)
     checksums: np.ndarray | None = None
+    preparation: Preparation = field(default_factory=Preparation)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -149,6 +152,18 @@ class Splits:
                 checksum = zlib.crc32(self.checksums[np.asarray(images.rows)].data, checksum)
             checksum = zlib.crc32(images.labels.numpy().data, checksum)
         return f"{checksum:08x}"
+
+    def identity(self) -> dict[str, Any]:
+        """What a resumed run must find unchanged. The counts come first, as they say the most."""
+        return {
+            "list of classes": self.classes,
+            "image shape": list(self.train.shape),
+            "number of training images": len(self.train) + len(self.validation),
+            "data": self.fingerprint,
+        }
+
+    def save(self, folder: Path) -> None:
+        """splits.csv, if the images came from files."""
 
     def test_name(self, index: int) -> str:
         if self.names and self.test.rows is not None:

@@ -29,6 +29,18 @@ def stratified_split(
     return shuffled[~held], shuffled[held]
 
 
+def held_out(
+    keys: np.ndarray, strata: np.ndarray, fraction: float, seed: int, name: str
+) -> np.ndarray:
+    """Whether each item is in the part called `name`. Items with equal uint64 `keys` stay together.
+
+    A key follows from its item's content, so other items coming and going seldom move this one.
+    """
+    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+    held = stratified_split(torch.tensor(strata[firsts]), fraction, generator_for(seed, name))[1]
+    return np.isin(groups, held.numpy())
+
+
 def hold_out(
     images: ImageSet, name: str, fraction: float, seed: int, checksums: np.ndarray | None = None
 ) -> tuple[ImageSet, ImageSet]:

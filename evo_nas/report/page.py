@@ -15,7 +15,6 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from evo_nas import storage
-from evo_nas.data.folder.decode import RESIZING_RULE
 from evo_nas.data.images import Splits
 from evo_nas.report import charts
 from evo_nas.report.cells import draw_genotype
@@ -92,7 +91,7 @@ def write_report(
         metrics=metrics,
         splits=splits,
         architecture=architecture,
-        resizing_rule=RESIZING_RULE,
+        resizing_rule=splits.preparation.rule(),
         raced=bool(storage.read_json(folder / "search" / "plan.json")["lap_steps"]),
         threads=torch.get_num_threads(),
         commonest_accuracy=(evaluation.labels == commonest).double().mean().item(),

@@ -15,7 +15,7 @@ from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.latency import Latencies
 from evo_nas.spaces.rivals import like_sized
 from evo_nas.spaces.sizing import choose_candidates
-from evo_nas.stages.fitting import data_inputs, speed_of
+from evo_nas.stages.fitting import speed_of
 from evo_nas.stages.inner import inner_config, is_finished
 from evo_nas.stages.plan import as_duration, in_words, record_stages
 from evo_nas.stages.retrain import fitted, load_architecture, retrain_in
@@ -100,7 +100,7 @@ def compare(
     given = load_architecture(config)
     with open_session(config, data, started) as session, open_run("compare", config) as folder:
         path, trainer = folder.path, config.trainer
-        inputs = {**data_inputs(session), "architecture": given.to_json()}
+        inputs = {**session.splits.identity(), "architecture": given.to_json()}
         if not (files := path / "architectures").exists():
             contestants = _contestants(fitted(given, config, session, Latencies()), config)
             record_stages(folder, inputs, {})
@@ -109,6 +109,7 @@ def compare(
                 architecture.save(path / ".architectures" / f"{name}.json")
             (path / ".architectures").rename(files)
         record_stages(folder, inputs, {"retrain": path / "winner"})
+        session.splits.save(path)
         randoms = len(list(files.glob("random*.json")))
         names = ["winner", "largest", *(f"random{n}" for n in range(1, randoms + 1))]
         networks = {name: Architecture.load(files / f"{name}.json") for name in names}

@@ -11,7 +11,6 @@ from onnx import ModelProto
 from evo_nas import storage
 from evo_nas.config import saved
 from evo_nas.config.schema import ExportConfig
-from evo_nas.data.folder.decode import RESIZING_RULE
 from evo_nas.errors import InputError, TrainingError
 from evo_nas.spaces import runtime
 from evo_nas.spaces.network import Network
@@ -50,7 +49,7 @@ def _checked_difference(model: ModelProto, network: Network) -> float:
 def export_classifier(classifier: Classifier, folder: Path) -> ExportResult:
     metadata = {
         "classes": json.dumps(classifier.classes, ensure_ascii=False),
-        "resize": RESIZING_RULE,
+        "resize": classifier.preparation.rule(),
         "pixel_range": json.dumps(classifier.pixel_range),
     }
     model, path = runtime.to_onnx(classifier.network, metadata), folder / ONNX_FILE

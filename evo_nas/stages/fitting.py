@@ -72,17 +72,6 @@ def module_options(config: TrainingConfig) -> dict[str, Any]:
     }
 
 
-def data_inputs(session: Session) -> dict[str, Any]:
-    """For `RunFolder.record`. The counts come first, as they say what has changed."""
-    splits = session.splits
-    return {
-        "list of classes": splits.classes,
-        "image shape": list(splits.train.shape),
-        "number of training images": len(splits.train) + len(splits.validation),
-        "data": splits.fingerprint,
-    }
-
-
 class PlannedRun:
     """A stage's folder and plan, kept up to date with the time that it has spent."""
 
@@ -90,7 +79,7 @@ class PlannedRun:
         self, session: Session, folder: RunFolder, plan: Plan, inputs: Mapping[str, Any]
     ) -> None:
         self.session, self.folder, self.plan = session, folder, plan
-        self.inputs = {**data_inputs(session), **inputs}
+        self.inputs = {**session.splits.identity(), **inputs}
         self._spent_before = plan.seconds_spent
 
     @property
@@ -145,6 +134,8 @@ class PlannedRun:
                 f"trainer.max_epochs={plan.epochs}, but {done} epochs are already done"
             )
         self.folder.record(self._described(), self.inputs)
+        if not session.inner:
+            session.splits.save(self.folder.path)
         self._announce(done)
 
         datamodule = ImageDataModule(

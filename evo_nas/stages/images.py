@@ -1,17 +1,21 @@
 """From the `data` settings to images."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
 from evo_nas.config.schema import DataConfig, SourceConfig
 from evo_nas.data.folder.decode import Size
 from evo_nas.data.folder.splits import folder_splits
 from evo_nas.data.images import Splits
+from evo_nas.data.rows import ImageEncoder, image_rows
 from evo_nas.data.sources import Arrays, InMemory, read_in_memory, read_source
 from evo_nas.data.splits import make_splits
+from evo_nas.data.table import split_rows
 from evo_nas.errors import InputError
 from evo_nas.limits import MOST_INPUT_SIDE
 
@@ -56,7 +60,33 @@ def load_splits(
     )
 
 
-def load_arrays(data: SourceConfig) -> Arrays:
+@dataclass(frozen=True)
+class ImageRows:
+    """Every image of a source, (N, H, W, C), with its label and file name where there are any."""
+
+    images: np.ndarray
+    target: pd.Series | None
+    training: np.ndarray
+    names: list[str] | None
+
+
+def image_rows_to_train_on(data: SourceConfig) -> tuple[ImageRows, ImageEncoder]:
+    images, target, first_test = image_rows(_load_arrays(data))
+    training = np.arange(len(images)) < (first_test or 0)
+    if first_test is None:
+        # Not stratified, so that even the choice of training rows owes nothing to the target.
+        training[split_rows(np.zeros(len(images), int), data.test_fraction, data.split_seed)[0]] = (
+            True
+        )
+    return ImageRows(images, target, training, None), ImageEncoder.fit(images[training])
+
+
+def image_rows_to_apply_to(data: SourceConfig, encoder: ImageEncoder) -> ImageRows:
+    images, target, _ = image_rows(_load_arrays(data))
+    return ImageRows(images, target, np.zeros(len(images), bool), None)
+
+
+def _load_arrays(data: SourceConfig) -> Arrays:
     """For commands that need neither a validation set nor labels. Files come in name order."""
     if data.name != "folder":
         return read_source(data.name, data.path, labelled=False)

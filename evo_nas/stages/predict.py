@@ -60,7 +60,7 @@ def _batches(pictures: Iterator[np.ndarray]) -> Iterator[Tensor]:
 
 
 def _from_array(images: np.ndarray, classifier: Classifier) -> Iterator[np.ndarray]:
-    channels, height, width = classifier.network.skeleton.input_shape
+    channels, height, width = classifier.input_shape
     images = pixels.channels_last(images, "input")
     pixels.check_like_training(images, "input", (height, width, channels), *classifier.pixel_range)
     return iter(pixels.to_uint8(images, *classifier.pixel_range))
@@ -85,7 +85,7 @@ def predict(config: PredictConfig, images: np.ndarray | Tensor | None = None) ->
     failures: dict[str, str] = {}
     if images is None:
         paths = _paths(config.input)
-        shape = classifier.network.skeleton.input_shape
+        shape = classifier.input_shape
         pictures = _pictures(paths, shape, failures, config.progress)
     else:
         pictures = _from_array(as_array(images), classifier)

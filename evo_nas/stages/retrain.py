@@ -71,7 +71,9 @@ def retrain_in(session: Session, config: RetrainConfig, given: Architecture) -> 
         else:
             run.fit(config, module, splits.train, splits.validation, shown=shown)
 
-        classifier = Classifier(module.network.eval(), splits.classes, splits.pixel_range)
+        classifier = Classifier(
+            module.network.eval(), splits.classes, splits.pixel_range, splits.preparation
+        )
         classifier.save(folder.path / MODEL_FILE)
         architecture.save(folder.path / "architecture.json")
         evaluation = evaluate(classifier, splits.test)

@@ -16,7 +16,6 @@ from evo_nas.report.page import write_report
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.latency import Latencies
 from evo_nas.stages.export import export_classifier
-from evo_nas.stages.fitting import data_inputs
 from evo_nas.stages.inner import inner_config, is_finished, seconds_spent
 from evo_nas.stages.plan import as_duration, in_words, read_plan, record_stages
 from evo_nas.stages.retrain import retrain_in
@@ -101,10 +100,11 @@ def run(
         # A plan that lacks it would otherwise be refused only after the search.
         read_plan(Path(config.plan).expanduser(), "retrain")
     with open_session(config, data, started) as session, open_run("run", config) as folder:
-        path, inputs = folder.path, data_inputs(session)
+        path, inputs = folder.path, session.splits.identity()
         stages = {command: path / command for command in ("search", "retrain")}
         spent_before = sum(seconds_spent(*stage) for stage in stages.items())
         record_stages(folder, inputs, stages)
+        session.splits.save(path)
         rest = _search(config, session, stages["search"])
         record_stages(folder, inputs, stages)
         classifier, evaluation = _retrain(config, rest, stages["retrain"], stages["search"])

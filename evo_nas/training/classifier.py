@@ -1,13 +1,14 @@
 """A trained network, and the model.pt that holds it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from evo_nas import storage
+from evo_nas.data.preparation import Preparation
 from evo_nas.errors import InputError
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.network import Network
@@ -24,6 +25,11 @@ class Classifier:
     network: Network = field(repr=False)
     classes: list[str]
     pixel_range: tuple[float, float]
+    preparation: Preparation = field(default_factory=Preparation)
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return self.network.skeleton.input_shape
 
     @property
     def architecture(self) -> Architecture:
@@ -46,6 +52,7 @@ class Classifier:
             "state_dict": {name: value.cpu() for name, value in self.network.state_dict().items()},
             "classes": self.classes,
             "pixel_range": self.pixel_range,
+            "preparation": asdict(self.preparation),
         }
         storage.save_tensors(path, "classifier", content)
 
@@ -58,4 +65,5 @@ class Classifier:
         content = storage.load_tensors(path / MODEL_FILE if path.is_dir() else path, "classifier")
         network = Architecture.from_json(content["architecture"]).build()
         network.load_state_dict(content["state_dict"])
-        return cls(network.eval(), content["classes"], content["pixel_range"])
+        preparation = Preparation(**content.get("preparation", {}))
+        return cls(network.eval(), content["classes"], content["pixel_range"], preparation)

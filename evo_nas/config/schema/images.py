@@ -21,6 +21,7 @@ class SourceConfig:
     path: str | None = setting(None, "your file or folder, or torchvision's downloads", path=True)
     test_fraction: float = setting(0.2, "share held out if there is no test set", FRACTION)
     split_seed: int = setting(0, "apart from seed, so that all runs share one test set")
+    version: int = setting(2, "of reading and splitting; 1 is that of runs begun by 0.3.0", (1, 2))
     size: str | None = setting(None, "of a folder's images; null: from the data", _IMAGE_SIZE)
     skip_unreadable: bool = setting(False, "go on without a folder's bad images", resumable=True)
     cache: str | None = setting(None, "for decoded images; null: ~/.cache/evo_nas", path=True)
