@@ -1,7 +1,7 @@
 defaults:
   - compare_schema
   - base
-  - data: digits
+  - data: null
   - experiment: default
   - optional experiment/retrain: ${experiment}
   - _self_

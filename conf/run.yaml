@@ -4,5 +4,9 @@ defaults:
   - data: digits
   - space: enas
   - experiment: default
+  - optional experiment/search: ${experiment}
+  - optional experiment/search_recipe@search.recipe: ${experiment}
+  - optional experiment/search_length@search: ${experiment}
+  - optional experiment/retrain: ${experiment}
   - optional experiment/run: ${experiment}
   - _self_

@@ -5,4 +5,6 @@ defaults:
   - space: enas
   - experiment: default
   - optional experiment/search: ${experiment}
+  - optional experiment/search_recipe@recipe: ${experiment}
+  - optional experiment/search_length@trainer: ${experiment}
   - _self_

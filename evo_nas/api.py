@@ -1,99 +1,129 @@
 """The commands as functions that take keywords. They need no Hydra.
 
 `data` is a folder, an .npz file, (images, labels), a dict with an .npz file's keys, or a torch
-Dataset. None leaves the choice to the settings. `settings` holds any other setting by its dotted
-name, such as {"limits.params": 200_000, "data.flip": True}.
+Dataset. None leaves the choice to the settings.
 """
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 from torch import Tensor
 
 from evo_nas.config import saved, schema
+from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.space import Space
 from evo_nas.stages import compare as _compare
 from evo_nas.stages import export as _export
 from evo_nas.stages import predict as _predict
 from evo_nas.stages import retrain as _retrain
 from evo_nas.stages import run as _run
 from evo_nas.stages import search as _search
+from evo_nas.stages.plugins import SETTINGS, Plugins
 from evo_nas.stages.session import Data
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback
+    from lightning.pytorch.loggers import Logger
+
+    from evo_nas.search.fitness import OwnFitness
+    from evo_nas.spaces.candidates import OwnCost
 
 __all__ = ["compare", "export", "predict", "retrain", "run", "search"]
 
 type PathLike = str | os.PathLike[str]
-type Settings = Mapping[str, Any] | None
 
 
-def _config[Config: schema.CommandConfig](
-    kind: type[Config], settings: Settings, **keywords: Any
-) -> Config:
-    given = {**(settings or {}), **{k: v for k, v in keywords.items() if v is not None}}
+class Options(TypedDict, total=False):
+    """`settings` holds any other by its dotted name, such as {"limits.params": 200_000}.
+
+    `cost` is the function that `limits.cost` caps. `callbacks` and `loggers` join every fit.
+    """
+
+    budget: str | None
+    out: PathLike | None
+    resume: bool | None
+    settings: Mapping[str, Any] | None
+    space: Space | None
+    cost: OwnCost | None
+    callbacks: Sequence[Callback]
+    loggers: Sequence[Logger]
+
+
+class SearchOptions(Options, total=False):
+    fitness: OwnFitness | None
+
+
+def _name_of(own: Any) -> str:
+    """For config.yaml, from which a resumed run knows to ask for it again."""
+    named = own if hasattr(own, "__qualname__") else type(own)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def _prepared[Config: schema.CommandConfig](
+    kind: type[Config], options: Mapping[str, Any], **more: Any
+) -> tuple[Config, Plugins]:
+    keywords = {key: value for key, value in {**options, **more}.items() if value is not None}
+    own = {
+        entry.name: keywords.pop(entry.name) for entry in fields(Plugins) if entry.name in keywords
+    }
+    given = {**keywords.pop("settings", {}), **keywords}
+    given |= {key: _name_of(own[name]) for name, key in SETTINGS.items() if name in own}
     given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in given.items()}
     for group in {"data", "space"} & set(given):
         given[f"{group}.name"] = given.pop(group)
     for key in given:
         saved.check_key(kind, key)
-    if given.get("resume"):
-        return saved.resumed(kind, given.get("out"), given)
-    return saved.build(kind, given)
+    config = (
+        saved.resumed(kind, given.get("out"), given)
+        if given.get("resume")
+        else saved.build(kind, given)
+    )
+    return config, Plugins(**own)
 
 
-def run(
-    data: Data | None = None,
-    *,
-    budget: str | None = None,
-    out: PathLike | None = None,
-    resume: bool | None = None,
-    settings: Settings = None,
-) -> _run.RunResult:
+def run(data: Data | None = None, **options: Unpack[SearchOptions]) -> _run.RunResult:
     """Search, retrain, export and report."""
-    config = _config(schema.PipelineConfig, settings, budget=budget, out=out, resume=resume)
-    return _run.run(config, data)
+    config, plugins = _prepared(schema.PipelineConfig, options)
+    return _run.run(config, data, plugins=plugins)
 
 
-def search(
-    data: Data | None = None,
-    *,
-    budget: str | None = None,
-    out: PathLike | None = None,
-    resume: bool | None = None,
-    settings: Settings = None,
-) -> _search.SearchResult:
-    config = _config(schema.SearchConfig, settings, budget=budget, out=out, resume=resume)
-    return _search.search(config, data)
+def search(data: Data | None = None, **options: Unpack[SearchOptions]) -> _search.SearchResult:
+    config, plugins = _prepared(schema.SearchConfig, options)
+    return _search.search(config, data, plugins=plugins)
+
+
+def _apart(architecture: Architecture | PathLike | None) -> tuple[Architecture | None, Any]:
+    return (architecture, None) if isinstance(architecture, Architecture) else (None, architecture)
 
 
 def retrain(
-    architecture: PathLike | None = None,
+    architecture: Architecture | PathLike | None = None,
     data: Data | None = None,
-    *,
-    budget: str | None = None,
-    out: PathLike | None = None,
-    resume: bool | None = None,
-    settings: Settings = None,
+    **options: Unpack[Options],
 ) -> _retrain.RetrainResult:
-    keywords = {"architecture": architecture, "budget": budget, "out": out, "resume": resume}
-    return _retrain.retrain(_config(schema.RetrainConfig, settings, **keywords), data)
+    """With no `data`, it trains on what the architecture was found on."""
+    given, path = _apart(architecture)
+    config, plugins = _prepared(schema.RetrainConfig, options, architecture=path)
+    return _retrain.retrain(config, data, plugins=plugins, architecture=given)
 
 
 def compare(
-    architecture: PathLike | None = None,
+    architecture: Architecture | PathLike | None = None,
     data: Data | None = None,
-    *,
-    budget: str | None = None,
-    out: PathLike | None = None,
-    resume: bool | None = None,
-    settings: Settings = None,
+    **options: Unpack[Options],
 ) -> _compare.CompareResult:
-    keywords = {"architecture": architecture, "budget": budget, "out": out, "resume": resume}
-    return _compare.compare(_config(schema.CompareConfig, settings, **keywords), data)
+    given, path = _apart(architecture)
+    config, plugins = _prepared(schema.CompareConfig, options, architecture=path)
+    return _compare.compare(config, data, plugins=plugins, architecture=given)
 
 
-def export(model: PathLike, *, out: PathLike | None = None) -> _export.ExportResult:
-    return _export.export(_config(schema.ExportConfig, None, model=model, out=out))
+def export(
+    model: PathLike, *, out: PathLike | None = None, space: Space | None = None
+) -> _export.ExportResult:
+    return _export.export(*_prepared(schema.ExportConfig, {}, model=model, out=out, space=space))
 
 
 def predict(
@@ -101,10 +131,10 @@ def predict(
     images: PathLike | np.ndarray | Tensor,
     *,
     out: PathLike | None = None,
-    settings: Settings = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> _predict.PredictResult:
     """`images` is a file, a folder, or an array in the units of the training arrays."""
-    config = _config(schema.PredictConfig, settings, model=model, out=out)
+    config, _ = _prepared(schema.PredictConfig, {}, settings=settings, model=model, out=out)
     if isinstance(images, np.ndarray | Tensor):
         return _predict.predict(config, images)
     config.input = os.fspath(images)

@@ -3,7 +3,6 @@
 import importlib.metadata
 import io
 import os
-import re
 import shlex
 import signal
 import sys
@@ -22,9 +21,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from evo_nas.config import saved
 from evo_nas.config.commands import COMMANDS, command_help, general_help
-from evo_nas.config.fields import values, walk
+from evo_nas.config.fields import validate, values, walk
 from evo_nas.config.schema import CommandConfig, RunConfig, TrainingConfig
-from evo_nas.errors import InputError, TrainingError, suggestion
+from evo_nas.errors import InputError, TrainingError, printable, suggestion
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries conf/ inside the package, and a checkout beside it.
@@ -52,7 +51,9 @@ def _key_of(override: str) -> str:
 def _groups(name: str) -> list[str]:
     """Settings that name a file of conf/."""
     schema = COMMANDS[name].schema
-    sections = [group for group in ("data", "space") if group in vars(schema())]
+    sections = [
+        group for group in ("data", "space") if hasattr(getattr(schema(), group, None), "name")
+    ]
     return sections + ["experiment"] * issubclass(schema, RunConfig)
 
 
@@ -93,6 +94,8 @@ def _was_requeued(out: str | None, sweeping: bool) -> bool:
 
 def _config_of_job(schema: type[CommandConfig], composed: DictConfig) -> CommandConfig:
     config, job = cast(CommandConfig, OmegaConf.to_object(composed)), HydraConfig.get()
+    if isinstance(config, TrainingConfig) and job.runtime.choices["experiment"] != "default":
+        config.preset = job.runtime.choices["experiment"]
     if sweeping := job.mode == RunMode.MULTIRUN:
         config.out = str(Path(job.sweep.dir) / str(job.job.num))
     if isinstance(config, RunConfig) and (config.resume or _was_requeued(config.out, sweeping)):
@@ -105,24 +108,28 @@ def _config_of_job(schema: type[CommandConfig], composed: DictConfig) -> Command
 
 
 def _run_stage(name: str, config: CommandConfig, started: float) -> None:
+    import torch
+
     clock = {"started": started} if isinstance(config, TrainingConfig) else {}
     try:
         getattr(importlib.import_module(f"evo_nas.stages.{name}"), name)(config, **clock)
-    except (MemoryError, RuntimeError) as error:
-        # torch has a type for this on a GPU only.
-        if isinstance(error, MemoryError) or re.search("out of memory|allocate memory", str(error)):
-            raise TrainingError(
-                "out of memory; start again with a smaller batch, network or data set"
-            ) from error
-        raise
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        raise TrainingError(
+            "out of memory; start again with a smaller batch, network or data set"
+        ) from error
 
 
 def _run(name: str, arguments: list[str]) -> None:
     schema = COMMANDS[name].schema
     ConfigStore.instance().store(f"{name}_schema", schema, replace=True)
-    OmegaConf.register_resolver(
-        "sweep_folder", lambda out, new: str(Path(out or new).expanduser()), replace=True
-    )
+    sweeps: list[str] = []
+
+    def sweep_folder(out: str | None, new: str) -> str:
+        validate(CommandConfig(out))
+        sweeps.append(str(Path(out or new).expanduser()))
+        return sweeps[0]
+
+    OmegaConf.register_resolver("sweep_folder", sweep_folder, replace=True)
 
     @hydra.main(str(CONF), name)
     def task(composed: DictConfig) -> None:
@@ -139,7 +146,11 @@ def _run(name: str, arguments: list[str]) -> None:
     # With this Hydra raises its errors, instead of printing them with a traceback.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     sys.argv = [f"evo-nas {name}", *_for_hydra(name, arguments)]
-    task()
+    try:
+        task()
+    finally:
+        if sweeps and {"-m", "--multirun"} & set(arguments):
+            importlib.import_module("evo_nas.stages.sweep").summarise(Path(sweeps[0]))
 
 
 def _describe(error: BaseException) -> str:
@@ -158,7 +169,8 @@ def _describe(error: BaseException) -> str:
 def _fail(message: str, code: int = 1) -> NoReturn:
     """One line, and below it any indented list."""
     first, *listed = message.split("\n  ")
-    print(f"evo-nas: {' '.join(first.split())}", *listed, sep="\n  ", file=sys.stderr)
+    lines = f"evo-nas: {' '.join(first.split())}", *listed
+    print(*map(printable, lines), sep="\n  ", file=sys.stderr)
     sys.exit(code)
 
 

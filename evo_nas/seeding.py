@@ -2,9 +2,11 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
+
+_CPU = torch.device("cpu")
 
 
 def on_rank(purpose: str, rank: int) -> str:
@@ -24,8 +26,20 @@ def generator_for(
 
 
 @contextmanager
-def seeded_weights(seed: int) -> Iterator[None]:
-    """Seed the modules built inside, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed(seed, "weights"))
+def seeded_draws(
+    seed: int, purpose: str, position: int = 0, device: torch.device = _CPU
+) -> Iterator[None]:
+    """Seed torch's own generators inside, and leave the caller's random state as it was."""
+    derived, others = (
+        derive_seed(seed, purpose, position),
+        [device] * (device.type in ("cuda", "mps")),
+    )
+    with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
+        torch.default_generator.manual_seed(derived)
+        if others:
+            torch.get_device_module(device).manual_seed(derived)
         yield
+
+
+def seeded_weights(seed: int) -> AbstractContextManager[None]:
+    return seeded_draws(seed, "weights")

@@ -6,19 +6,20 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import torch
 
-from evo_nas.errors import InputError
+from evo_nas.errors import InputError, suggestion
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-FORMAT = 2
+FORMAT = 3
 CHECKPOINT = "checkpoint"
 # A lone sign and a signed number are no formulas.
 _FORMULA = re.compile(r"\s*[=@]|\s*[+-](?![\d.]*$)")
@@ -41,6 +42,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with replacing(target) as file:
+        file.write(source.read_bytes())
 
 
 def write_text(path: Path, text: str) -> None:
@@ -88,18 +94,44 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return content
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def _loaded_json(path: Path) -> Any:
     require_file(path)
     try:
-        content = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from error
-    _check_format(path, content)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    _check_format(path, content := _loaded_json(path))
     return content
 
 
 def read_metrics(folder: Path) -> dict[str, float]:
-    return json.loads((folder / "metrics.json").read_bytes())
+    return _loaded_json(folder / "metrics.json")
+
+
+def as_json(value: Any, otherwise: Callable[[Any], Any] | None = None) -> Any:
+    """As it would come back from a file."""
+    return json.loads(json.dumps(value, default=otherwise))
+
+
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def parsed[Kind](kind: type[Kind], content: Any, prefix: str = "", extra: str = "forbid") -> Kind:
+    """A dataclass from JSON's values, which must suit its annotations."""
+    try:
+        return _adapter(kind).validate_json(json.dumps(content), strict=True, extra=extra)  # type: ignore[arg-type]
+    except ValueError as error:
+        first = error.errors()[0]  # type: ignore[attr-defined]
+        key, known = ".".join(map(str, first["loc"])), getattr(kind, "__dataclass_fields__", ())
+        hint = suggestion(key, known) if "unexpected" in first["type"] else ""
+        raise InputError(f"{prefix}{key}: {first['msg']}{hint}") from None
 
 
 def save_tensors(path: Path, kind: str, content: Mapping[str, Any]) -> None:

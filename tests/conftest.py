@@ -10,8 +10,9 @@ from PIL import Image
 from evo_nas import cli
 from evo_nas.evolution.operators import random_genomes
 from evo_nas.spaces.candidates import Candidates
+from evo_nas.spaces.darts import Darts
 from evo_nas.spaces.enas.genotype import Enas
-from evo_nas.spaces.nasbench201.genotype import NasBench201
+from evo_nas.spaces.nasbench201 import NasBench201
 from evo_nas.spaces.skeleton import Skeleton
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -56,7 +57,7 @@ def genotypes():
     return draw
 
 
-@pytest.fixture(params=[Enas(3), NasBench201()], ids=lambda space: space.name)
+@pytest.fixture(params=[Enas(3), NasBench201(), Darts(2)], ids=lambda space: space.name)
 def space(request):
     return request.param
 

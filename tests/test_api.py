@@ -4,18 +4,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from lightning.pytorch import Trainer
-from torch.utils.data import DataLoader, TensorDataset
+from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.loggers import CSVLogger
+from torch.utils.data import TensorDataset
 
 from evo_nas import api
-from evo_nas.data.images import ImageSet
 from evo_nas.errors import InputError
-from evo_nas.search.callback import GeneticSearch
-from evo_nas.search.module import SupernetModule
-from evo_nas.spaces.candidates import Candidates
-from evo_nas.spaces.enas.genotype import Enas
-from evo_nas.spaces.network import Network
-from evo_nas.spaces.skeleton import Skeleton
 
 SHORT = {"trainer.max_epochs": 2, "trainer.limit_train_batches": 2}
 SEARCH = {**SHORT, "space.blocks": 1, "network.channels": 4, "ga.baselines": 3}
@@ -69,13 +63,15 @@ def test_it_does_not_import_hydra():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_the_module_and_the_callback_work_in_a_users_own_trainer(arrays):
-    candidates = Candidates(Enas(2), Skeleton(8, 1, 1, (3, 6, 10), 3), {"params": 20_000})
-    validation = ImageSet(torch.from_numpy(arrays["x_test"]), torch.from_numpy(arrays["y_test"]))
-    search = GeneticSearch(candidates, validation)
-    module = SupernetModule(Network(candidates.skeleton, candidates.space).start_near_identity())
-    trainer = Trainer(max_epochs=4, callbacks=[search], accelerator="cpu")
-    trainer.fit(module, DataLoader(as_dataset(arrays), batch_size=32, shuffle=True))
-    assert module.history[-1]["best_accuracy/whole_validation"] > 0.9
-    assert search.best.cost()["params"] <= 20_000
+def test_the_best_of_a_search_retrains_on_its_data_with_callbacks_and_loggers(arrays):
+    epochs, logger = [], CSVLogger("logs", version=0)
+    counter = LambdaCallback(
+        on_train_epoch_end=lambda trainer, _: epochs.append(trainer.current_epoch)
+    )
+    found = api.search(arrays, settings=SEARCH, callbacks=[counter], loggers=[logger])
+    assert epochs == [0, 1] and "fitness/max" in Path(logger.log_dir, "metrics.csv").read_text()
+    trained = api.retrain(found.search.best, out="model", settings=SHORT)
+    assert trained.classifier.architecture == found.architecture
+    assert trained.metrics["test_images"] == 30
+    longer = api.retrain(data=arrays, out="model", resume=True, settings={"trainer.max_epochs": 3})
+    assert longer.classifier.architecture == found.architecture

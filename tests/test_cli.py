@@ -62,6 +62,14 @@ ROOT = Path(__file__).parents[1]
         ("export", "needs model=DIR"),
         ("export model=.", "model.pt does not exist"),
         ("predict data=digits", "predict has no setting data"),
+        ("search out=~typo/run", "names no user's home"),
+        ("search -m out=~typo/run", "names no user's home"),
+        ("search resume=true out=~typo/run", "names no user's home"),
+        ("search out=caf\udce9", "is not UTF-8"),
+        ("search space=nasbench201 space.blocks=3", "has no setting space.blocks"),
+        ("search space._target_=absent.Space", "cannot be imported"),
+        ("search space._target_=collections.Counter", "gives no evo_nas.spaces.space.Space"),
+        ("search limits.cost=5", "needs its function"),
         ("search out=", "out is empty"),
         ("retrain", "needs architecture=FILE"),
         ("retrain architecture=absent.json", "absent.json does not exist"),
@@ -91,7 +99,7 @@ def test_bad_data_is_refused_before_a_folder_is_made(changes, cause, npz, refusa
 
 def test_broken_json_is_named_with_its_line(refusal):
     Path("a.json").write_text('{\n"format": 1,\n}')
-    assert "line 3" in refusal("retrain", "architecture=a.json")
+    assert "line 2" in refusal("retrain", "architecture=a.json")
 
 
 def composed(capsys, *arguments):

@@ -1,2 +1,1 @@
 name: enas
-blocks: 5

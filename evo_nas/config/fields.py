@@ -1,9 +1,14 @@
-"""Dataclass fields that carry their own help and allowed values."""
+"""Dataclass fields that carry their own help and allowed values.
+
+OmegaConf checks their types. pydantic could check the ranges, but importing it takes 0.14 s, a
+third of the time in which a mistake is now answered.
+"""
 
 import math
 import re
 from collections.abc import Iterator
 from dataclasses import Field, dataclass, field, fields, is_dataclass
+from pathlib import Path
 from typing import Any
 
 from evo_nas.errors import InputError, suggestion
@@ -65,17 +70,19 @@ def setting(
     path: bool = False,
     text: bool = False,
     resumable: bool = False,
+    code: bool = False,
 ) -> Any:
     """A `resumable` setting may differ when a run is resumed, and `text` may hold any character.
 
-    A path is both.
+    A path is both. So is the name of `code` to import, which is never taken from a saved file.
     """
     metadata = {
         "meaning": meaning,
         "allowed": allowed,
         "path": path,
         "text": text or path,
-        "resumable": resumable or path,
+        "resumable": resumable or path or code,
+        "code": code,
     }
     return field(default=default, metadata=metadata)
 
@@ -94,15 +101,24 @@ def walk(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, Field[Any]]]
             yield prefix + entry.name, value, entry
 
 
-def values(config: Any) -> dict[str, Any]:
-    return {key: value for key, value, _ in walk(config)}
+def values(config: Any, prefix: str = "") -> dict[str, Any]:
+    return {key: value for key, value, _ in walk(config, prefix)}
+
+
+def _check_path(key: str, value: str) -> None:
+    if not value or "\0" in str(value):
+        raise InputError(f"{key} is empty; it must be a path")
+    try:
+        Path(value).expanduser()
+    except RuntimeError:
+        raise InputError(f"{key}={value} names no user's home: write ~/ for yours") from None
 
 
 def validate(config: Any) -> None:
     for key, value, entry in walk(config):
         allowed = entry.metadata["allowed"]
-        if entry.metadata["path"] and value == "":
-            raise InputError(f"{key} is empty; it must be a path")
+        if entry.metadata["path"] and value is not None:
+            _check_path(key, value)
         items = value if isinstance(value, list) else [value]
         if value is None or allowed is None or all(item in allowed for item in items):
             continue

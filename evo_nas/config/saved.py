@@ -1,6 +1,7 @@
 """config.yaml in a run's folder: the settings that a resumed run continues with."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, cast
@@ -9,21 +10,12 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from evo_nas import migrations
 from evo_nas.config.fields import validate, values, walk
-from evo_nas.config.schema import CommandConfig, RunConfig
+from evo_nas.config.schema import CommandConfig, DataConfig, RunConfig
 from evo_nas.errors import InputError, suggestion
 
 CONFIG_FILE = "config.yaml"
-# What a run did before it had these settings, for a config.yaml that lacks them.
-_WHEN_ABSENT = {
-    "data.version": 1,
-    "ga.exploration": 0.0,
-    "ga.size_weight": 0.0,
-    "ga.finalists": 0,
-    "supernet.scale": 1.0,
-    "supernet.near_identity": False,
-}
-_ADDED_SECTIONS = {"budget", "plan", "limits"}
 
 
 def build[Config: CommandConfig](schema: type[Config], settings: dict[str, Any]) -> Config:
@@ -47,7 +39,9 @@ def check_key[Config: CommandConfig](
 def _structured[Config: CommandConfig](schema: type[Config], settings: dict[str, Any]) -> Any:
     config = OmegaConf.structured(schema)
     for key, value in settings.items():
-        OmegaConf.update(config, key, escape(value) if isinstance(value, str) else value)
+        OmegaConf.update(
+            config, key, escape(value) if isinstance(value, str) else value, merge=False
+        )
     return config
 
 
@@ -65,34 +59,76 @@ def to_yaml(config: RunConfig) -> str:
     return OmegaConf.to_yaml(_structured(type(config), settings))
 
 
+@contextmanager
+def _reading(folder: Path) -> Iterator[dict[str, Any]]:
+    path = folder / CONFIG_FILE
+    try:
+        yield migrations.upgraded_settings(
+            cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(path)))
+        )
+    except (OmegaConfBaseException, YAMLError, UnicodeDecodeError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is from another command, or is damaged") from error
+
+
+def _typed[Config](schema: type[Config], content: dict[str, Any]) -> Config:
+    return cast(Config, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), content)))
+
+
+def read(folder: Path) -> dict[str, Any]:
+    with _reading(folder) as content:
+        return content
+
+
+def load_data(folder: Path) -> DataConfig:
+    """Of whichever command trained in this folder."""
+    with _reading(folder) as content:
+        return _typed(DataConfig, content["data"])
+
+
 def load[Config: CommandConfig](schema: type[Config], out: str | None) -> Config:
     if out is None:
         raise InputError("resume=true needs out=DIR, the folder of the run to continue")
-    path = Path(out).expanduser() / CONFIG_FILE
-    if not path.is_file():
+    if not (Path(out).expanduser() / CONFIG_FILE).is_file():
         raise InputError(f"{out} holds no run to resume")
-    try:
-        content, known = OmegaConf.load(path), values(schema())
-        absent = {key: value for key, value in _WHEN_ABSENT.items() if key in known}
-        merged = OmegaConf.merge(_structured(schema, absent), content)
+    with _reading(Path(out).expanduser()) as content:
         # One command's settings can all be valid for another.
-        if not {entry.name for entry in fields(schema)} - _ADDED_SECTIONS <= set(content):
+        if not {entry.name for entry in fields(schema)} - migrations.ADDED_SETTINGS <= set(content):
             raise KeyError
-        return cast(Config, OmegaConf.to_object(merged))
-    except (OmegaConfBaseException, YAMLError, UnicodeDecodeError, KeyError) as error:
-        raise InputError(f"{path} is from another command, or is damaged") from error
+        return _typed(schema, content)
+
+
+def code_settings(config: CommandConfig) -> dict[str, str]:
+    return {key: value for key, value, entry in walk(config) if entry.metadata["code"] and value}
 
 
 def resumed[Config: CommandConfig](
     schema: type[Config], out: str | None, changes: dict[str, Any]
 ) -> Config:
     """The settings of the run in `out`, with `changes`."""
-    return build(schema, values(load(schema, out)) | changes | {"out": out, "resume": True})
+    validate(build(schema, {"out": out}))
+    before = load(schema, out)
+    for key, name in code_settings(before).items():
+        if not changes.get(key):
+            raise InputError(
+                f"{out} used your own code, which is never imported for a file: "
+                f"give {key}={name} again"
+            )
+    return build(schema, values(before) | changes | {"out": out, "resume": True})
+
+
+def _check_encodable(config: CommandConfig) -> None:
+    """Neither config.yaml nor TensorBoard can hold other names."""
+    for key, value, entry in walk(config):
+        if entry.metadata["path"] and (key == "out" or (value and isinstance(config, RunConfig))):
+            whole = str(Path(value or "").expanduser().absolute())
+            if whole != whole.encode(errors="replace").decode():
+                raise InputError(f"{key}={whole!a} is not UTF-8: rename it")
 
 
 def check(config: CommandConfig) -> None:
     """Refuse impossible settings, and those that differ from the run that is being resumed."""
     validate(config)
+    _check_encodable(config)
     if not (isinstance(config, RunConfig) and config.resume):
         return
     before = values(load(type(config), config.out))

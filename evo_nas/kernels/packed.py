@@ -1,25 +1,24 @@
-"""The operations of `plain.py` for CPUs, on maps laid out as (N / LANES, H, C, W, LANES).
+"""Operations on maps laid out as (N / LANES, H, C, W, LANES).
 
 With images innermost, one SIMD register holds one pixel of 8 or 16 images. Every load is then
 aligned and every lane busy, whatever the channel count and the image size. Lanes past the end of
 the batch hold zeros throughout, and so add nothing to BatchNorm's sums or to a weight's gradient.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from evo_nas.kernels.cpu import averages, convolutions, parallel, terms
+from evo_nas.kernels.cpu import averages, parallel, terms
 from evo_nas.kernels.cpu.buffers import new_maps
-from evo_nas.kernels.cpu.convolutions import Convolved
+from evo_nas.kernels.cpu.convolutions import Convolved, Norm
 from evo_nas.kernels.cpu.maps import Gradients, Maps, Term, table, term
 from evo_nas.kernels.cpu.simd import LANES, Array
-from evo_nas.kernels.plain import Half
 
 
-class PackedKernels:
+class PackedBatch:
     def __init__(self, images: int) -> None:
         parallel.follow_torch_threads()
         self.images = images
@@ -55,47 +54,10 @@ class PackedKernels:
     def unpack(self, maps: Maps) -> Tensor:
         return self._by_image(maps.as_tensor()).transpose(1, 2)
 
-    def _normalised(self, result: Convolved, norm: nn.BatchNorm2d, keep: Tensor | None) -> Maps:
-        return result.normalised(norm, self.images, self.present, self._lane_factors(keep))
-
-    def separable(
-        self, maps: Maps, first: Half, second: Half, keep: Tensor | None, addend: Maps | None
-    ) -> Maps:
-        result = convolutions.convolve_separable(maps, first.filters, first.matrix, inner=False)
-        maps = self._normalised(result, first.norm, None)
-        result = convolutions.convolve_separable(maps, second.filters, second.matrix, inner=True)
-        return self._normalised(result, second.norm, keep) + addend
-
-    def pointwise_norm(
-        self,
-        inputs: Sequence[Maps],
-        weights: Sequence[Tensor],
-        norm: nn.BatchNorm2d,
-        relu: bool = False,
-        keep: Tensor | None = None,
-        addend: Maps | None = None,
-    ) -> Maps:
-        result = convolutions.convolve_pointwise(inputs, weights, relu)
-        return self._normalised(result, norm, keep) + addend
-
-    def dense_norm(
-        self,
-        maps: Maps,
-        weight: Tensor,
-        norm: nn.BatchNorm2d,
-        relu: bool = True,
-        stride: int = 1,
-        keep: Tensor | None = None,
-        addend: Maps | None = None,
-    ) -> Maps:
-        result = convolutions.convolve_dense(maps, weight, relu, stride)
-        return self._normalised(result, norm, keep) + addend
-
-    def pointwise(self, maps: Maps, weight: Tensor) -> Maps:
-        return convolutions.convolve_pointwise([maps], [weight], relu=False).as_it_is()
-
-    def normalise(self, maps: Maps, norm: nn.BatchNorm2d) -> Maps:
-        return self.pointwise_norm([maps], [torch.eye(maps.shape[2], dtype=torch.float32)], norm)
+    def normalised(self, result: Convolved, norm: Norm) -> Callable[[Tensor | None], Maps]:
+        """The statistics are taken now. The maps follow, from a factor for each image."""
+        scaled = result.normalised(norm, self.images, self.present)
+        return lambda keep: scaled(self._lane_factors(keep))
 
     def _window(self, maps: Maps, kind: int, gradient_kind: int, keep: Tensor | None) -> Maps:
         values, factors = maps.values(), self._lane_factors(keep)
@@ -105,16 +67,12 @@ class PackedKernels:
 
         return Maps([term(values, kind, factors)], backward, [maps])
 
-    def average_pool(
-        self, maps: Maps, keep: Tensor | None, addend: Maps | None, count_padding: bool = True
-    ) -> Maps:
+    def average_pool(self, maps: Maps, keep: Tensor | None, count_padding: bool) -> Maps:
         pooled = self._window(maps, terms.AVERAGE, terms.AVERAGE, keep)
-        if not count_padding:
-            pooled = self._window(pooled, terms.EDGES, terms.EDGES, None)
-        return pooled + addend
+        return pooled if count_padding else self._window(pooled, terms.EDGES, terms.EDGES, None)
 
-    def max_pool(self, maps: Maps, keep: Tensor | None, addend: Maps | None) -> Maps:
-        return self._window(maps, terms.MAXIMUM, terms.MAXIMUM_GRADIENT, keep) + addend
+    def max_pool(self, maps: Maps, keep: Tensor | None) -> Maps:
+        return self._window(maps, terms.MAXIMUM, terms.MAXIMUM_GRADIENT, keep)
 
     def halve(self, maps: Maps) -> Maps:
         blocks, height, channels, width, _ = shape = maps.shape

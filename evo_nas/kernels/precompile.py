@@ -1,11 +1,12 @@
 """Compile the CPU kernels before any clock or plan depends on them. It also runs as a script."""
 
 import torch
+import torch.nn.functional as F
 from numba.core import event
 from torch import nn
 
-from evo_nas.kernels.packed import PackedKernels
-from evo_nas.kernels.plain import Half
+from evo_nas.kernels.stand_ins import stand_in
+from evo_nas.spaces.ops import SeparableConv, halve
 
 
 class _Announcer(event.Listener):
@@ -22,16 +23,12 @@ class _Announcer(event.Listener):
 
 def precompile() -> None:
     """All but Winograd's, which the default space does not use."""
-    one, norm = torch.ones(1, 1, dtype=torch.float32), nn.BatchNorm2d(1, dtype=torch.float32)
-    half = Half(one.repeat(1, 1, 3, 3), one, norm)
+    with torch.random.fork_rng(devices=[]):
+        stem, pointwise = nn.Conv2d(1, 2, 3, 1, 1, bias=False), nn.Conv2d(2, 2, 1, bias=False)
+        separable, norm, one = SeparableConv(2, 3), nn.BatchNorm2d(2), torch.ones(1, 1, 1)
     with event.install_listener("numba:compile", _Announcer()), torch.enable_grad():
-        kernels = PackedKernels(2)
-        maps = kernels.pack(one.repeat(2, 1, 2, 2), one[None], one[None])
-        maps = kernels.separable(
-            kernels.dense_norm(maps, one.repeat(1, 9), norm), half, half, None, None
-        )
-        maps = kernels.pointwise_norm([kernels.halve(maps)], [one], norm)
-        kernels.relu_average(maps).sum().backward()
+        maps = separable(norm(stem(stand_in(one.repeat(2, 1, 2, 2), one, one))))
+        F.relu(norm(pointwise(halve(maps)))).mean((2, 3)).sum().backward()
 
 
 if __name__ == "__main__":

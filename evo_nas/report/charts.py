@@ -8,7 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 _BLUE, _ORANGE, _GREY, _GREEN = "#0072b2", "#d55e00", "#999999", "#009e73"
-_COSTS = {"params": "Parameters", "macs": "Multiply-adds", "latency_ms": "Latency, ms"}
+_COSTS = {
+    "params": "Parameters",
+    "macs": "Multiply-adds",
+    "latency_ms": "Latency, ms",
+    "cost": "Cost",
+}
 _KINDS = {
     "random": ("Random", _GREY),
     "small": ("Drawn for being small", _GREEN),
@@ -46,14 +51,16 @@ def retraining_progress(history: pd.DataFrame) -> Figure:
 
 
 def pareto_chart(scores: pd.DataFrame, measure: str) -> Figure:
-    figure, axes = _chart(_COSTS[measure], "Fitness")
+    figure, axes = _chart(_COSTS[measure], "Score")
+    # A search of release 0.3.0 took its front on the fitness.
+    scores = scores.assign(score=scores.get("score", scores["fitness"]))
     front = scores.dropna(subset="pareto").sort_values(measure)
-    axes.step(front[measure], front["fitness"], where="post", color=_ORANGE, label="Pareto front")
+    axes.step(front[measure], front["score"], where="post", color=_ORANGE, label="Pareto front")
     for kind, (label, colour) in _KINDS.items():
         rows = scores[scores["kind"] == kind]
-        axes.scatter(rows[measure], rows["fitness"], 14, colour, label=label, zorder=2)
+        axes.scatter(rows[measure], rows["score"], 14, colour, label=label, zorder=2)
     winner = scores[scores["winner"] == 1]
-    axes.scatter(winner[measure], winner["fitness"], 170, _ORANGE, marker="*", label="Winner")
+    axes.scatter(winner[measure], winner["score"], 170, _ORANGE, marker="*", label="Winner")
     if measure != "latency_ms":
         axes.xaxis.set_major_formatter(EngFormatter())
     axes.legend(frameon=False, fontsize=8)

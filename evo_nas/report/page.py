@@ -4,6 +4,7 @@ import base64
 import io
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,8 @@ from PIL import Image
 
 from evo_nas import storage
 from evo_nas.data.images import Splits
+from evo_nas.errors import InputError
 from evo_nas.report import charts
-from evo_nas.report.cells import draw_genotype
 from evo_nas.spaces.architecture import Architecture, front_measure
 from evo_nas.training.evaluation import Evaluation
 
@@ -74,13 +75,25 @@ def _confusion(classes: list[str], evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
+def _read(path: Path, *columns: str) -> pd.DataFrame:
+    with suppress(ValueError):
+        if len(table := pd.read_csv(path)) and set(columns) <= set(table):
+            return table
+    raise InputError(f"{path} is damaged: delete it, and resume=true writes it again")
+
+
 def write_report(
-    folder: Path, splits: Splits, evaluation: Evaluation, metrics: Mapping[str, float]
+    folder: Path,
+    architecture: Architecture,
+    splits: Splits,
+    evaluation: Evaluation,
+    metrics: Mapping[str, float],
 ) -> None:
     """`folder` is that of `evo-nas run`."""
-    architecture = Architecture.load(folder / "architecture.json")
-    scores = pd.read_csv(folder / "search" / "scores.csv")
-    searched, retrained = (pd.read_csv(folder / s / "history.csv") for s in ("search", "retrain"))
+    scores = _read(folder / "search" / "scores.csv", "kind", "winner", "params", "pareto")
+    searched, retrained = (
+        _read(folder / s / "history.csv", "epoch") for s in ("search", "retrain")
+    )
     commonest = splits.train.labels.bincount().argmax()
     environment = Environment(
         loader=PackageLoader("evo_nas.report", "."), autoescape=True, undefined=StrictUndefined
@@ -97,7 +110,7 @@ def write_report(
         commonest_accuracy=(evaluation.labels == commonest).double().mean().item(),
         randoms=scores[scores["kind"] == "random"],
         largest=scores[scores["kind"] == "largest"].iloc[0],
-        cells=_drawn(draw_genotype(architecture.genotype)),
+        cells=_drawn(architecture.draw()),
         search_chart=_drawn(charts.search_progress(searched)),
         retraining_chart=_drawn(charts.retraining_progress(retrained)),
         pareto_chart=_drawn(charts.pareto_chart(scores, front_measure(architecture.limits))),

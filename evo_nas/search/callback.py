@@ -5,8 +5,9 @@ network architecture with weight distribution", 2020.
 """
 
 import math
-from collections.abc import Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from copy import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,82 +17,64 @@ from torch import Generator, Tensor
 from evo_nas.config.schema import GAConfig
 from evo_nas.data.images import ImageSet
 from evo_nas.errors import InputError, TrainingError
-from evo_nas.evolution.operators import roulette_selection, tournament_selection
 from evo_nas.evolution.population import Population
-from evo_nas.search.fitness import size_exponent, with_size
+from evo_nas.search.final_round import ALL_NAN, FinalRound, Standings, guessing_accuracy
+from evo_nas.search.fitness import Judge, OwnFitness
+from evo_nas.search.founders import found_population
 from evo_nas.search.module import SupernetModule
-from evo_nas.search.scoring import Scores, score_children
+from evo_nas.search.scoring import LoadedImages, Scores
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.architecture import Architecture
-from evo_nas.spaces.candidates import Candidates, Genes
-from evo_nas.spaces.space import op_shares
+from evo_nas.spaces.candidates import Candidates
+from evo_nas.spaces.space import Genes
 
 MOST_SCORING_IMAGES = 1000
-ALL_NAN = "every child scored NaN; start again with a lower recipe.learning_rate"
-
-
-def found_population(
-    candidates: Candidates,
-    generator: Generator,
-    *,
-    size: int = GAConfig.population_size,
-    selection: str = GAConfig.selection,
-    tournament_size: int = GAConfig.tournament_size,
-    crossover: str = GAConfig.crossover,
-    crossover_probability: float = GAConfig.crossover_probability,
-    mutation_probability: float | None = None,
-    mutation_increment: float = GAConfig.mutation_increment,
-) -> Population:
-    """Random members, all of whose descendants will be within the limits too."""
-    founders, choices = candidates.distinct(size, generator), candidates.choices
-    if len(founders) < size and not candidates.limits:
-        raise InputError(f"the search space is too small for a population of {size}")
-    tournament = partial(tournament_selection, size=tournament_size)
-    return Population(
-        torch.tensor(founders),
-        choices,
-        selection=tournament if selection == "tournament" else roulette_selection,
-        crossover_block_size=candidates.space.genes_per_block if crossover == "block" else 1,
-        crossover_probability=crossover_probability,
-        mutation_probability=1 / len(choices)
-        if mutation_probability is None
-        else mutation_probability,
-        mutation_increment=mutation_increment,
-        repair=candidates.repair,
-    )
+_FIGURES = ("fitness/", "population/", "best_accuracy/", "op_share/")
 
 
 class GeneticSearch(Callback):
-    """Evolves `candidates` against a `SupernetModule`. The options are those of `ga.*`.
+    """Evolves `candidates` against a `SupernetModule`, and ends the fit with the final round.
 
-    For the share `warmup` of the epochs nothing evolves, and the module trains random candidates.
+    The options are those of `ga.*`. `validation` is an `ImageSet`, a Dataset or a DataLoader, and
+    otherwise the Trainer's. The final round keeps its checkpoint at `race_checkpoint`.
+
+    If no child beats a guess when the share `give_up_after` of the epochs is done, it stops the
+    fit and leaves `standings` as None.
     """
 
     def __init__(
         self,
         candidates: Candidates,
-        validation: ImageSet,
+        validation: Any = None,
         population: Population | None = None,
         *,
         generation_size: int = GAConfig.generation_size,
-        fitness: str = GAConfig.fitness,
+        fitness: str | OwnFitness = GAConfig.fitness,
         scoring_images: int = MOST_SCORING_IMAGES,
         scoring_batch_size: int = GAConfig.scoring_batch_size,
         warmup: float = GAConfig.warmup,
         exploration: float = GAConfig.exploration,
         size_weight: float = GAConfig.size_weight,
         baselines: int = GAConfig.baselines,
+        finalists: int | None = None,
         seed: int = 0,
+        race_checkpoint: Path | None = None,
+        give_up_after: float = math.inf,
     ) -> None:
-        self.candidates, self.validation = candidates, validation
+        self.candidates, self.validation, self.seed = candidates, validation, seed
         self.population = population or found_population(
             candidates, generator_for(seed, "founders")
         )
-        self.generation_size, self.score_name = generation_size, fitness
-        self.scoring_images, self.scoring_batch_size = scoring_images, scoring_batch_size
-        self.warmup, self.exploration, self.size_weight = warmup, exploration, size_weight
+        self.judge = Judge(candidates, fitness, size_weight, scoring_batch_size)
+        self.generation_size, self.scoring_images = generation_size, scoring_images
+        self.warmup, self.exploration, self.give_up_after = warmup, exploration, give_up_after
+        self.finalists, self.race_checkpoint = finalists, race_checkpoint
+        # A runner's steps in a given lap. A budget sets it.
+        self.steps_in_lap: Callable[[int], int] | None = None
         self.randoms = candidates.distinct(baselines, generator_for(seed, "baselines"))
-        self.seed, self.generations, self.exponent = seed, 0, 0.0
+        self.generations, self.gave_up = 0, False
+        self.standings: Standings | None = None
+        self.origin: Any = None
 
     @property
     def members(self) -> list[Genes]:
@@ -99,29 +82,9 @@ class GeneticSearch(Callback):
 
     @property
     def best(self) -> Architecture:
-        return self.candidates.architecture(self.members[0])
-
-    @cached_property
-    def largest(self) -> Genes:
-        return self.candidates.largest()
-
-    def _params(self, cells: Sequence[Genes]) -> Tensor:
-        return torch.tensor([self.candidates.params(genes) for genes in cells])
-
-    def weigh_size(self, scores_of_randoms: Scores) -> None:
-        scores = getattr(scores_of_randoms, self.score_name)
-        self.exponent = size_exponent(scores, self._params(self.randoms), self.size_weight)
-
-    def fitness(self, cells: Sequence[Genes], scores: Scores) -> Tensor:
-        largest = self.candidates.params(self.largest)
-        return with_size(
-            getattr(scores, self.score_name), self._params(cells), largest, self.exponent
-        )
-
-    def _is_evolving(self, trainer: Trainer) -> bool:
-        # A run that is resumed with more epochs does not go back to warming up.
-        warmup_epochs = math.floor(self.warmup * (trainer.max_epochs or 0))
-        return self.generations > 0 or trainer.current_epoch >= warmup_epochs
+        """The winner of the final round or, before that, the fittest member."""
+        genes = self.standings.winner if self.standings else self.members[0]
+        return replace(self.candidates.architecture(genes), origin=self.origin)
 
     def _offspring_or_random(self, generator: Generator) -> Sequence[int]:
         """Weights that only ever serve the population would make every outsider look bad."""
@@ -129,58 +92,86 @@ class GeneticSearch(Callback):
             return self.candidates.draw(generator)
         return self.population.sample(generator).tolist()
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.validation = self.validation.moved_if_it_fits(trainer.strategy.root_device)
+    def _load_validation(self, trainer: Trainer) -> None:
+        if self.validation is None:
+            self.validation = trainer.val_dataloaders
+        if self.validation is None:
+            raise InputError("GeneticSearch needs validation=, or a Trainer with validation data")
+        if isinstance(self.validation, ImageSet):
+            self.validation = self.validation.moved_if_it_fits(trainer.strategy.root_device)
+        elif not isinstance(self.validation, LoadedImages):
+            # Under DDP a Trainer's loader gives each rank a part, and all must score alike.
+            self.validation = trainer.strategy.broadcast(LoadedImages.read(self.validation))
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._load_validation(trainer)
+        self.standings = None
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, SupernetModule)
-        evolving = self._is_evolving(trainer)
-        pl_module.sample_genes = self._offspring_or_random if evolving else self.candidates.draw
+        step, steps = pl_module.position()
+        epochs = trainer.max_epochs or 0
+        is_over = epochs > 0 and trainer.current_epoch >= math.floor(self.warmup * epochs)
+        # A run that is resumed with more epochs does not go back to warming up.
+        self._evolving = self.generations > 0 or is_over or step >= self.warmup * steps
+        pl_module.sample_genes = (
+            self._offspring_or_random if self._evolving else self.candidates.draw
+        )
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, SupernetModule)
-        if self._is_evolving(trainer):
-            with trainer.precision_plugin.forward_context():
-                pl_module.history[-1].update(self._run_generation(pl_module))
+        # EarlyStopping and ModelCheckpoint need their figure in the warm-up too.
+        monitored = (str(getattr(each, "monitor", "")) for each in trainer.callbacks)  # type: ignore[attr-defined]
+        if not (self._evolving or any(name.startswith(_FIGURES) for name in monitored)):
+            return
+        with trainer.precision_plugin.forward_context():
+            pl_module.history[-1].update(self._run_generation(pl_module))
+        pl_module.best_genes = list(self.members[0])
+        is_due = trainer.current_epoch + 1 >= self.give_up_after * max(1, trainer.max_epochs or 0)
+        best = max(row.get("best_accuracy/whole_validation", 0) for row in pl_module.history)
+        if is_due and best <= guessing_accuracy(self.validation.labels):
+            trainer.should_stop = self.gave_up = True
 
     def _score(self, module: SupernetModule, cells: Sequence[Genes], indices: Tensor) -> Scores:
         """Each rank scores its share of the cells, and all ranks learn every score."""
         own = slice(module.global_rank, None, module.trainer.world_size)
-        genotypes = [self.candidates.space.decode(genes) for genes in cells[own]]
-        table = torch.zeros(2, len(cells), dtype=torch.float64)
+        table = torch.zeros(len(Scores._fields), len(cells), dtype=torch.float64)
         table[:, own] = torch.stack(
-            score_children(
-                module.network, genotypes, self.validation, indices, self.scoring_batch_size
-            )
-        ).double()
+            self.judge.score(module.network, cells[own], self.validation, indices)
+        )
         if module.trainer.world_size > 1 and cells:
             table = module.trainer.strategy.reduce(table.to(module.device), reduce_op="sum").cpu()
         return Scores(*table)
 
     def _run_generation(self, module: SupernetModule) -> dict[str, float]:
-        generator = generator_for(self.seed, "generation", self.generations)
+        generator, judge = generator_for(self.seed, "generation", self.generations), self.judge
         everything = torch.randperm(len(self.validation), generator=generator)
         subset, members = everything[: self.scoring_images], self.members
-        if self.size_weight and not self.generations:
-            self.weigh_size(self._score(module, self.randoms, subset))
+        if judge.credits_size and not self.generations:
+            judge.weigh_size(self.randoms, self._score(module, self.randoms, subset))
 
         scores = self._score(module, members, subset)
-        bred = self.population.ask(self.fitness(members, scores), self.generation_size, generator)
-        children = list(map(tuple, bred.tolist()))
-        scores = Scores(
-            *map(torch.cat, zip(scores, self._score(module, children, subset), strict=True))
-        )
-        fitness = self.fitness(members + children, scores)
-        survivors = self.population.tell(bred, fitness)
-        self.generations += 1
+        fitness = judge.fitness(members, scores)
+        survivors = fitness.nan_to_num(-math.inf).argsort(descending=True, stable=True)
+        if self._evolving:
+            bred = self.population.ask(fitness, self.generation_size, generator)
+            children = list(map(tuple, bred.tolist()))
+            scores = Scores(
+                *map(torch.cat, zip(scores, self._score(module, children, subset), strict=True))
+            )
+            members += children
+            fitness = judge.fitness(members, scores)
+            survivors = self.population.tell(bred, fitness)
+            self.generations += 1
 
         fitness = fitness[survivors][fitness[survivors].isfinite()]
         if not len(fitness):
             raise TrainingError(ALL_NAN)
         on_subset = on_everything = scores.accuracy[survivors[0]]
         if len(subset) < len(everything):
-            on_everything = self._score(module, self.members[:1], everything).accuracy
-        shares = op_shares([self.candidates.space.decode(genes) for genes in self.members])
+            on_everything = self._score(module, [members[survivors[0]]], everything).accuracy
+        space = self.candidates.space
+        shares = space.op_shares([space.decode(genes) for genes in self.members])
         return {
             "fitness/min": fitness.min().item(),
             "fitness/mean": fitness.mean().item(),
@@ -193,16 +184,31 @@ class GeneticSearch(Callback):
             **{f"op_share/{op}": share for op, share in shares.items()},
         }
 
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Unlike `on_train_end`, this is called for a resumed fit that has no epoch left."""
+        assert isinstance(pl_module, SupernetModule)
+        if self.gave_up or trainer.fast_dev_run:  # type: ignore[attr-defined]
+            return
+        self._load_validation(trainer)
+        self.origin = self.origin or getattr(trainer.train_dataloader, "dataset", None)
+        if trainer.is_global_zero:
+            final = FinalRound(trainer, pl_module, self.judge, self.validation, self.scoring_images)
+            self.standings = final.run(
+                self.members, self.randoms, self.finalists, self.steps_in_lap, self.race_checkpoint
+            )
+        self.standings = trainer.strategy.broadcast(self.standings)
+        pl_module.best_genes = list(self.standings.winner)  # type: ignore[union-attr]
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "genomes": self.population.genomes,
             "stalled": self.population.stalled,
             "generations": self.generations,
-            "exponent": self.exponent,
+            "exponent": self.judge.exponent,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.population.genomes = state_dict["genomes"]
         self.population.stalled = state_dict["stalled"]
         self.generations = state_dict["generations"]
-        self.exponent = state_dict.get("exponent", 0.0)
+        self.judge.exponent = state_dict.get("exponent", 0.0)

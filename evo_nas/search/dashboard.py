@@ -5,9 +5,7 @@ import time
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from evo_nas.report.cells import draw_genotype
 from evo_nas.search.callback import GeneticSearch
-from evo_nas.spaces.space import Genotype
 
 _SECONDS_BETWEEN_DRAWINGS = 30
 _CHARTS = {
@@ -24,7 +22,7 @@ class SearchDashboard(Callback):
 
     def __init__(self, search: GeneticSearch) -> None:
         self.search = search
-        self._drawn: Genotype | None = None
+        self._drawn: object = None
         self._next_drawing = 0.0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -39,5 +37,5 @@ class SearchDashboard(Callback):
         if is_due and self.search.generations and self.search.best.genotype != self._drawn:
             self._next_drawing = time.monotonic() + _SECONDS_BETWEEN_DRAWINGS
             self._drawn = self.search.best.genotype
-            figure = draw_genotype(self._drawn)
+            figure = self.search.best.draw()
             self._writer.add_figure("best_cells", figure, trainer.current_epoch + 1, close=False)

@@ -5,8 +5,22 @@ undervalues large cells. Fitness therefore scales the loss by a power of the par
 power is not a constant: it is set so that, among random cells, size and loss have equal say.
 """
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
 import torch
 from torch import Tensor
+
+from evo_nas.data.images import ImageSet
+from evo_nas.search.scoring import LoadedImages, Scores, score_children
+from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.candidates import Candidates
+from evo_nas.spaces.network import Network
+from evo_nas.spaces.space import Genes
+
+# Of a child's logits, their labels and the child at its final size. Higher is better.
+type OwnFitness = Callable[[Tensor, Tensor, Architecture], float]
 
 _SMALLEST_LOSS = 1e-9
 
@@ -29,3 +43,57 @@ def size_exponent(scores: Tensor, params: Tensor, size_weight: float) -> float:
 def with_size(scores: Tensor, params: Tensor, largest: int, exponent: float) -> Tensor:
     """It stays in [0, 1], and is the score itself for a cell of the `largest` size."""
     return scores.double() ** ((largest / params.double()) ** exponent)
+
+
+@dataclass
+class Judge:
+    """`measure` names a column of `Scores`, or is a function that gives the fitness itself."""
+
+    candidates: Candidates
+    measure: str | OwnFitness
+    size_weight: float
+    batch_size: int
+    exponent: float = 0.0
+
+    @cached_property
+    def largest(self) -> Genes:
+        return self.candidates.largest()
+
+    @property
+    def credits_size(self) -> bool:
+        return bool(self.size_weight) and isinstance(self.measure, str)
+
+    def score(
+        self,
+        network: Network,
+        cells: Sequence[Genes],
+        images: ImageSet | LoadedImages,
+        indices: Tensor,
+    ) -> Scores:
+        children, measure = [*map(self.candidates.architecture, cells)], self.measure
+        own = None if isinstance(measure, str) else lambda n, x, y: measure(x, y, children[n])
+        genotypes = [child.genotype for child in children]
+        return score_children(network, genotypes, images, indices, self.batch_size, own)
+
+    def plain(self, scores: Scores) -> Tensor:
+        """The score itself, with no credit for size."""
+        return getattr(scores, self.measure) if isinstance(self.measure, str) else scores.own
+
+    def _params(self, cells: Sequence[Genes]) -> Tensor:
+        return torch.tensor([self.candidates.params(genes) for genes in cells])
+
+    def weigh_size(self, randoms: Sequence[Genes], scores: Scores) -> None:
+        if self.credits_size:
+            self.exponent = size_exponent(
+                self.plain(scores), self._params(randoms), self.size_weight
+            )
+
+    def fitness(self, cells: Sequence[Genes], scores: Scores) -> Tensor:
+        if not self.exponent:
+            return self.plain(scores).double()
+        largest = self.candidates.params(self.largest)
+        return with_size(self.plain(scores), self._params(cells), largest, self.exponent)
+
+    def points(self, fitness: Tensor) -> Tensor:
+        """Fitness on a scale on which that of several trials can be added."""
+        return fitness.log() if isinstance(self.measure, str) else fitness.clone()

@@ -5,32 +5,44 @@ from typing import Any
 
 from torch import Generator, Tensor
 
-from evo_nas.kernels.compiled import CompiledKernels
 from evo_nas.seeding import generator_for, on_rank
 from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.network import Network
-from evo_nas.spaces.noise import Noise
-from evo_nas.spaces.space import Genotype, Space
+from evo_nas.training.compiling import compile_ops
 from evo_nas.training.module import TrainingModule
 
 
 class SupernetModule(TrainingModule):
-    """Trains one child a batch: a uniformly random one, until a callback sets `sample_genes`."""
+    """Trains one child a batch: a uniformly random one, until a callback sets `sample_genes`.
 
-    def __init__(self, network: Network, **options: Any) -> None:
+    Validation scores the child `best_genes`, which the callback keeps up to date.
+    """
+
+    def __init__(self, network: Network | dict[str, Any], **options: Any) -> None:
         super().__init__(network, **options)
-        if not isinstance(network.held, Space):
-            raise TypeError("SupernetModule needs a supernet: Network(skeleton, space)")
+        if self.network.genotype is not None:
+            raise TypeError("SupernetModule needs a supernet: Network(layout, space)")
         self.sample_genes: Callable[[Generator], Sequence[int]]
-        self.sample_genes = Candidates(network.held, network.skeleton).draw
+        self.sample_genes = Candidates(self.network.space, self.network.layout).draw
+        self.best_genes = list(self.sample_genes(generator_for(self.seed, "validated child")))
 
-    def genotype_for(self, step: int) -> Genotype:
+    def genotype_for(self, step: int) -> Any:
         generator = generator_for(self.seed, on_rank("child", self.global_rank), step)
         return self.network.space.decode(self.sample_genes(generator))
 
     def on_fit_start(self) -> None:
         if self.compiler:
-            self.network.fixed_kernels = CompiledKernels(self.compiler)
+            compile_ops(self.network, self.compiler)
 
-    def logits(self, images: Tensor, step: int, noise: Noise) -> Tensor:
-        return self.network(images, self.genotype_for(step), noise)
+    def logits(self, images: Tensor, step: int | None) -> Tensor:
+        if step is None:
+            return self.accelerated(images, self.network.space.decode(self.best_genes))
+        return self.accelerated(images, self.genotype_for(step))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["best_genes"] = self.best_genes
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.best_genes = checkpoint.get("best_genes", self.best_genes)

@@ -5,26 +5,41 @@ bias. This is successive halving (Jamieson and Talwalkar, 2016), with equal work
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
+from evo_nas import storage
 from evo_nas.evolution.operators import comparable
-from evo_nas.spaces.candidates import Genes
-from evo_nas.spaces.network import Network
-from evo_nas.training.schedules import rate_factor
+from evo_nas.spaces.space import Genes
+from evo_nas.training.module import Batch
 from evo_nas.training.steps import Stepper
 
-_WARMUP = 0.1
-
-# A network's loss on the batch of a given step.
-type LossAt = Callable[[Network, int], Tensor]
+# Of the supernet's steps, with no budget.
+SHARE_FOR_THE_RACE = 0.25
+MOST_STEPS = 10_000
+_MOST_FINALISTS, _FEWEST_LAP_STEPS = 16, 10
 
 
 def lap_sizes(finalists: int) -> list[int]:
     """How many run in each lap."""
     return [math.ceil(finalists / 2**lap) for lap in range((finalists - 1).bit_length())]
+
+
+def lap_steps(finalists: int, steps: float) -> list[int]:
+    """A runner's steps in each lap, of `steps` in all."""
+    sizes = lap_sizes(finalists) if finalists else []
+    return [max(1, round(steps / len(sizes) / size)) for size in sizes]
+
+
+def finalists_for(steps: float) -> int:
+    finalists = _MOST_FINALISTS
+    while finalists > 1 and lap_steps(finalists, steps)[0] < _FEWEST_LAP_STEPS:
+        finalists //= 2
+    return finalists
 
 
 def varied(ranked: Sequence[Genes]) -> list[Genes]:
@@ -41,34 +56,57 @@ def varied(ranked: Sequence[Genes]) -> list[Genes]:
     return order
 
 
-class Runner(Stepper):
-    """A finalist's own copy of its weights."""
+@dataclass
+class Race:
+    """Each runner has weights of its own, and `points` from every score that it has had.
 
-    def train(self, loss_at: LossAt, steps: range) -> None:
-        """The rate falls to zero in each lap, so that a score is never one of noisy weights."""
-        for position, step in enumerate(steps):
-            factor = rate_factor(position, len(steps), "linear", _WARMUP)
-            self.step(partial(loss_at, self.network, step), factor)
-
-
-def race(
-    runners: list[Runner],
-    fitness: Tensor,
-    loss_at: LossAt,
-    steps_in_lap: Callable[[int], int],
-    fitness_of: Callable[[int], Tensor],
-) -> list[int]:
-    """Indices from the winner down. All the runners of a lap take the same steps.
-
-    `steps_in_lap(lap)` is for each runner, and `fitness_of(index)` scores one as it now stands.
-    One score is noisy, so runners go by the product of all theirs, from `fitness` at the start on.
+    It keeps a checkpoint at `path` after each lap, and goes on from one that is of this `identity`.
     """
-    order, done, points = list(range(len(runners))), 0, fitness.log()
-    for lap, size in enumerate(lap_sizes(len(runners))):
-        steps = range(done, done := done + steps_in_lap(lap))
-        for index in order[:size]:
-            runners[index].train(loss_at, steps)
-            points[index] += fitness_of(index).log().item()
-        places = comparable(points[order[:size]]).argsort(descending=True, stable=True)
-        order[:size] = [order[place] for place in places]
-    return order
+
+    runners: Sequence[Stepper]
+    points: Tensor
+    path: Path | None = None
+    identity: Any = None
+
+    def __post_init__(self) -> None:
+        self.order, self.laps_run, self.steps_run = list(range(len(self.runners))), 0, 0
+        if not (self.path and self.path.exists()):
+            return
+        saved = storage.load_tensors(self.path, storage.CHECKPOINT)
+        if saved["identity"] == self.identity:
+            self.order, self.points, self.laps_run, self.steps_run = saved["standing"]
+            for index, state in saved["runners"].items():
+                self.runners[index].load_state_dict(state)
+
+    def _save(self, still_running: int) -> None:
+        if self.path:
+            content = {
+                "identity": self.identity,
+                "standing": (self.order, self.points, self.laps_run, self.steps_run),
+                "runners": {n: self.runners[n].state_dict() for n in self.order[:still_running]},
+            }
+            storage.save_tensors(self.path, storage.CHECKPOINT, content)
+
+    def run(
+        self,
+        batches_from: Callable[[int], Iterator[Batch]],
+        steps_in_lap: Callable[[int], int],
+        points_of: Callable[[int], float],
+    ) -> list[int]:
+        """Indices from the winner down. All the runners of a lap take the same batches.
+
+        One score is noisy, so each lap's `points_of(index)` is added to those before.
+        """
+        for size in lap_sizes(len(self.runners))[self.laps_run :]:
+            field, steps = self.order[:size], steps_in_lap(self.laps_run)
+            # The schedule spans one lap, so that a score is never one of noisy weights.
+            for position, batch in zip(range(steps), batches_from(self.steps_run), strict=False):
+                for index in field:
+                    self.runners[index].step(batch, self.steps_run + position, (position, steps))
+            for index in field:
+                self.points[index] += points_of(index)
+            places = comparable(self.points[field]).argsort(descending=True, stable=True)
+            self.order[:size] = [field[place] for place in places]
+            self.laps_run, self.steps_run = self.laps_run + 1, self.steps_run + steps
+            self._save(math.ceil(size / 2))
+        return self.order

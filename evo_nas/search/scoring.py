@@ -1,50 +1,100 @@
 """Scoring children with the shared weights. It changes no state."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 
 from evo_nas.data.images import ImageSet
 from evo_nas.spaces.network import Network
-from evo_nas.spaces.space import Genotype
+from evo_nas.training.acceleration import Accelerated
+
+# Of a child's place in the list, its logits for all the images, and their labels.
+type OwnScore = Callable[[int, Tensor, Tensor], float]
 
 
 class Scores(NamedTuple):
-    """One value a child, on the CPU. Both lie in [0, 1] and rise with quality, as roulette needs.
+    """One value a child, on the CPU. The first two lie in [0, 1] and rise with quality.
 
     `likelihood` is exp(-loss): the geometric mean of the probability given to the right class.
     """
 
     accuracy: Tensor
     likelihood: Tensor
+    own: Tensor
+
+
+@dataclass(frozen=True)
+class LoadedImages:
+    """A Dataset or a DataLoader, read once so that every child sees the same images."""
+
+    images: Tensor
+    labels: Tensor
+
+    @classmethod
+    def read(cls, source: Any) -> Self:
+        with torch.random.fork_rng(devices=[]):
+            loader = DataLoader(source, 256) if isinstance(source, Dataset) else source
+            images, labels = zip(*loader, strict=True)
+        return cls(torch.cat(images), torch.cat(labels))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def batch(self, indices: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+        return self.images[indices].to(device), self.labels[indices].to(device)
+
+
+@contextmanager
+def _without_noise(network: Network) -> Iterator[None]:
+    """Setting the mode of these alone is several times as quick as `eval()` and `train()`."""
+    passive = (nn.Conv2d, nn.BatchNorm2d)
+    active = [m for m in network.modules() if type(m) not in passive and m.training]
+    for module in active:
+        object.__setattr__(module, "training", False)
+    try:
+        yield
+    finally:
+        for module in active:
+            object.__setattr__(module, "training", True)
 
 
 @torch.no_grad()
 def score_children(
     supernet: Network,
-    genotypes: Sequence[Genotype],
-    images: ImageSet,
+    genotypes: Sequence[Any],
+    images: ImageSet | LoadedImages,
     indices: Tensor,
     batch_size: int,
+    own: OwnScore | None = None,
 ) -> Scores:
     """Score every child on the same batches. BatchNorm uses each batch's own statistics, so
     `indices` must be in an order that mixes the classes.
     """
-    device = supernet.mean.device
+    device, accelerated = supernet.mean.device, Accelerated(supernet)
     totals = torch.zeros(len(genotypes), 2, device=device)
+    kept: list[list[Tensor]] = [[] for _ in genotypes]
     # Batches of equal size, since a small last one would have noisy statistics.
     batches = min(-(-len(indices) // batch_size), len(indices) // 2)
-    for part in indices.tensor_split(batches) if genotypes else ():
-        inputs, labels = images.batch(part, device)
-        kernels = supernet.kernels_for(inputs)
-        embedded = supernet.embed(kernels, inputs)
-        for total, genotype in zip(totals, genotypes, strict=True):
-            logits = supernet.classify(kernels, embedded, genotype).float()
-            total[0] += (logits.argmax(1) == labels).sum()
-            total[1] += F.cross_entropy(logits, labels, reduction="sum")
+    with _without_noise(supernet):
+        for part in indices.tensor_split(batches) if genotypes else ():
+            inputs, labels = images.batch(part, device)
+            logits = torch.stack([*accelerated.each(inputs, genotypes)], 2).float()
+            labels = labels[:, None].expand(-1, len(genotypes))
+            totals[:, 0] += (logits.argmax(1) == labels).sum(0)
+            totals[:, 1] += F.cross_entropy(logits, labels, reduction="none").sum(0)
+            for parts, each in zip(kept, logits.cpu().unbind(2), strict=True) if own else ():
+                parts.append(each)
     accuracy, loss = (totals.cpu().double() / len(indices)).unbind(1)
+    owns = torch.zeros_like(loss)
+    for number, parts in enumerate(kept if own else ()):
+        owns[number] = float(own(number, torch.cat(parts), images.labels.cpu()[indices]))  # type: ignore[misc]
     # argmax of NaN logits is class 0, which would otherwise pass for a real accuracy.
-    return Scores(accuracy.where(loss.isfinite(), torch.nan), (-loss).exp())
+    return Scores(
+        *(each.where(loss.isfinite(), torch.nan) for each in (accuracy, (-loss).exp(), owns))
+    )

@@ -1,1 +1,1 @@
-"""Search spaces: genotypes, cells, the network around them, and architecture files."""
+"""Search spaces: the protocol, the networks that they build, their cost, and the built-in ones."""

@@ -1,17 +1,22 @@
 """architecture.json: a genotype, the network around it, and what they cost."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from copy import replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from evo_nas import limits, storage
-from evo_nas.errors import InputError, suggestion
+from annotated_types import Gt
+
+from evo_nas import storage
+from evo_nas.errors import InputError
+from evo_nas.spaces.catalogue import space_named
+from evo_nas.spaces.cost import Cost
 from evo_nas.spaces.network import Network
-from evo_nas.spaces.skeleton import Cost, Skeleton, stem_stride_for
-from evo_nas.spaces.space import GENOTYPES, Genotype
+from evo_nas.spaces.space import Shape, Space
 
-MEASURES = ("params", "macs", "latency_ms")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def front_measure(limits: Mapping[str, float]) -> str:
@@ -19,102 +24,85 @@ def front_measure(limits: Mapping[str, float]) -> str:
     return ["params", *limits][-1]
 
 
+@dataclass(frozen=True, kw_only=True)
+class _File:
+    format: int
+    space: str
+    genotype: Any
+    network: dict[str, Any]
+    limits: dict[Literal["params", "macs", "latency_ms", "cost"], Annotated[float, Gt(0)]] = field(
+        default_factory=dict
+    )
+    # For the reader.
+    params: Any = None
+    macs: Any = None
+
+
 @dataclass(frozen=True)
 class Architecture:
-    """`limits` records the caps, by measure, under which it was chosen."""
+    """`limits` records the caps, by measure, under which it was chosen.
 
-    genotype: Genotype
-    skeleton: Skeleton
+    `origin` leads to the data that it was found on: it is its file's path, or the data itself.
+    """
+
+    space: Space
+    genotype: Any
+    layout: Any
     limits: Mapping[str, float] = field(default_factory=dict, compare=False)
+    origin: Any = field(default=None, compare=False, repr=False)
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.layout.input_shape
 
     def build(self) -> Network:
-        return Network(self.skeleton, self.genotype)
+        return self.space.network(self.layout, self.genotype)
 
     def full_cost(self) -> Cost:
-        return Cost.of([*self.skeleton.layers(), *self.genotype.layers(self.skeleton)])
+        return self.space.cost(self.layout, self.genotype)
 
     def cost(self) -> dict[str, int]:
-        """`params`, and `macs`: the multiply-adds of the convolutions and the classifier."""
+        """`params`, and `macs`: the multiply-adds of the convolutions and the linear layers."""
         cost = self.full_cost()
         return {"params": cost.params, "macs": cost.macs}
 
-    def resized(self, **sizes: Any) -> Architecture:
-        return replace(self, skeleton=replace(self.skeleton, **sizes))
+    def draw(self) -> Figure:
+        return self.space.draw(self.genotype)
 
-    def adapted_to(self, input_shape: tuple[int, int, int], classes: int) -> Architecture:
-        """The same cells for other data. The stem is chosen again only if the size differs."""
-        skeleton = replace(self.skeleton, input_shape=input_shape, classes=classes)
-        if input_shape[1:] != self.skeleton.input_shape[1:]:
-            skeleton = replace(skeleton, stem_stride=stem_stride_for(input_shape))
-        return replace(self, skeleton=skeleton)
+    def resized(self, **sizes: Any) -> Architecture:
+        if absent := set(sizes) - set(vars(self.layout)):
+            raise InputError(f"the space {self.space.name} has no setting network.{min(absent)}")
+        return replace(self, layout=replace(self.layout, **sizes))
+
+    def adapted_to(self, input_shape: Shape, classes: int) -> Architecture:
+        """The same genotype for other data."""
+        return replace(self, layout=self.layout.adapted_to(input_shape, classes))
 
     def to_json(self) -> dict[str, Any]:
         return {
             "format": storage.FORMAT,
-            "space": self.genotype.space.name,
-            "genotype": self.genotype.to_json(),
-            "network": {**asdict(self.skeleton), "input_shape": list(self.skeleton.input_shape)},
+            "space": self.space.name,
+            "genotype": self.space.to_json(self.genotype),
+            "network": storage.as_json(asdict(self.layout)),
             **({"limits": dict(self.limits)} if self.limits else {}),
         }
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Architecture:
-        required = ["format", "space", "genotype", "network"]
-        _check_keys(content, "", required, ["limits", "params", "macs"])
-        if content["space"] not in list(GENOTYPES):
-            known = " or ".join(GENOTYPES)
-            raise InputError(f"space {content['space']!r} is not known; it must be {known}")
-        genotype = GENOTYPES[content["space"]].from_json(content["genotype"])
-        caps = content.get("limits", {})
-        _check_keys(caps, "limits.", [], list(MEASURES))
-        if not all(type(cap) in (int, float) and cap > 0 for cap in caps.values()):
-            raise InputError(f"limits must be numbers above 0, not {caps}")
-        return cls(genotype, _read_skeleton(content["network"]), caps)
+    def from_json(cls, content: dict[str, Any], space: Space | None = None) -> Architecture:
+        file = storage.parsed(_File, content)
+        space = space_named(file.space, space)
+        genotype = space.from_json(file.genotype)
+        layout = storage.parsed(space.layout_type, file.network, "network.")
+        return cls(space.around(genotype), genotype, layout, content.get("limits", {}))
 
-    def save(self, path: Path) -> None:
-        storage.write_json(path, self.to_json() | self.cost())
+    def save(self, path: str | Path) -> None:
+        storage.write_json(Path(path), self.to_json() | self.cost())
 
     @classmethod
-    def load(cls, path: Path) -> Architecture:
-        content = storage.read_json(path)
+    def load(cls, path: str | Path, space: Space | None = None) -> Architecture:
+        """`space` is needed for one that is not built in, or has ops of your own."""
+        content = storage.read_json(Path(path))
         try:
-            return cls.from_json(content)
+            return replace(cls.from_json(content, space), origin=Path(path))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-
-
-def _check_keys(content: Any, prefix: str, required: list[str], optional: list[str]) -> None:
-    if not isinstance(content, dict):
-        raise InputError(f"{prefix.rstrip('.')} must be an object")
-    if missing := [key for key in required if key not in content]:
-        raise InputError(f"{prefix}{missing[0]} is missing")
-    if unknown := [key for key in content if key not in required + optional]:
-        hint = suggestion(unknown[0], required + optional)
-        raise InputError(f"{prefix}{unknown[0]} is not a known key{hint}")
-
-
-def _is_count(value: Any, most: int) -> bool:
-    return type(value) is int and 1 <= value <= most
-
-
-def _read_skeleton(content: Any) -> Skeleton:
-    _check_keys(content, "network.", [entry.name for entry in fields(Skeleton)], [])
-    for key, most in (
-        ("channels", limits.MOST_CHANNELS),
-        ("cells_per_stage", limits.MOST_CELLS_PER_STAGE),
-        ("classes", limits.MOST_CLASSES),
-    ):
-        if not _is_count(content[key], most):
-            raise InputError(
-                f"network.{key} must be a whole number from 1 to {most}, not {content[key]!r}"
-            )
-    stride, shape = content["stem_stride"], content["input_shape"]
-    if not _is_count(stride, limits.MOST_IMAGE_SIDE) or stride.bit_count() != 1:
-        raise InputError(f"network.stem_stride must be 1, 2, 4, 8, ..., not {stride!r}")
-    if not (
-        isinstance(shape, list)
-        and len(shape) == 3
-        and all(_is_count(size, limits.MOST_IMAGE_SIDE) for size in shape)
-    ):
-        raise InputError(f"network.input_shape must be [channels, height, width], not {shape!r}")
-    return Skeleton(**{**content, "input_shape": tuple(shape)})

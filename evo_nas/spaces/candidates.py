@@ -1,19 +1,21 @@
-"""The cells that a search may choose from: a space, at one network size, within the limits."""
+"""The networks that a search may choose from: a space, at one size, within the limits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
+from evo_nas.errors import InputError
 from evo_nas.evolution.operators import random_genomes
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.latency import HEADROOM, Latencies
-from evo_nas.spaces.skeleton import Skeleton
-from evo_nas.spaces.space import Space
+from evo_nas.spaces.space import Genes, Space
 
-type Genes = tuple[int, ...]
+type OwnCost = Callable[[Architecture], float]
 
 _DRAWS_BEFORE_REPAIR = 16
 _REPAIRS_A_GENE = 20
@@ -21,43 +23,71 @@ _REPEATS_BEFORE_GIVING_UP = 10
 _CLIMBS = 4
 
 
-def amounts_used(
-    architecture: Architecture, limits: Mapping[str, float], latencies: Latencies, measured: bool
-) -> dict[str, float]:
-    """What counts against each of `limits`. A latency that is not `measured` is estimated."""
-    cost = architecture.full_cost()
-    used: dict[str, float] = {"params": cost.params, "macs": cost.macs}
-    if "latency_ms" in limits:
-        latency = latencies.measure(architecture) if measured else latencies.estimate(cost)
-        used["latency_ms"] = HEADROOM * latency
-    return used
-
-
 @dataclass(frozen=True)
 class Candidates:
-    """`limits` caps the final network's `params`, `macs` or `latency_ms`."""
+    """`limits` caps the final network's `params`, `macs`, `latency_ms`, or what `cost` returns."""
 
     space: Space
-    skeleton: Skeleton
+    layout: Any
     limits: Mapping[str, float] = field(default_factory=dict)
     latencies: Latencies = field(default_factory=Latencies)
+    cost: OwnCost | None = None
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.limits) - {"params", "macs", "latency_ms", "cost"}:
+            raise InputError(
+                f"{min(unknown)} is no limit: they are params, macs, latency_ms and cost"
+            )
+        if "cost" in self.limits and self.cost is None:
+            raise InputError("limits.cost needs its function: limits.cost_function=, or cost=")
 
     @property
     def choices(self) -> Tensor:
         return torch.tensor(self.space.choices)
 
+    @cached_property
+    def smallest(self) -> Genes:
+        return self.space.smallest(self.layout)
+
     def architecture(self, genes: Sequence[int]) -> Architecture:
-        return Architecture(self.space.decode(genes), self.skeleton, self.limits)
+        return Architecture(self.space, self.space.decode(genes), self.layout, self.limits)
 
     def params(self, genes: Sequence[int]) -> int:
         return self.architecture(genes).full_cost().params
 
+    @cached_property
+    def _timed(self) -> list[Architecture]:
+        """Networks that span the space, from which the latency of the others is estimated."""
+        free = Candidates(self.space, self.layout)
+        drawn = free.distinct(self.space.timed_networks - 2, generator_for(0, "timed"))
+        return [*map(free.architecture, (self.smallest, free.largest(), *drawn))]
+
+    def amounts(self, architecture: Architecture, measured: bool = False) -> dict[str, float]:
+        """Its size, and whatever else has a limit. Latency is `measured`, or else estimated."""
+        amounts: dict[str, float] = dict(architecture.cost())
+        if "latency_ms" in self.limits:
+            latencies = self.latencies
+            amounts["latency_ms"] = (
+                latencies.measure(architecture)
+                if measured
+                else latencies.estimate(architecture, self._timed)
+            )
+        return amounts | ({"cost": float(self.cost(architecture))} if self.cost else {})
+
+    def needs(self, architecture: Architecture, measured: bool = False) -> dict[str, float]:
+        """The least value of each limit that would allow it."""
+        amounts = self.amounts(architecture, measured)
+        return {
+            name: amounts[name] * (HEADROOM if name == "latency_ms" else 1) for name in self.limits
+        }
+
+    def share_taken(self, architecture: Architecture, measured: bool = False) -> float:
+        """The largest share of any limit."""
+        needs = self.needs(architecture, measured) if self.limits else {}
+        return max((needs[name] / limit for name, limit in self.limits.items()), default=0.0)
+
     def usage(self, genes: Sequence[int], measured: bool = False) -> float:
-        """The largest share of any limit that these genes take."""
-        if not self.limits:
-            return 0.0
-        used = amounts_used(self.architecture(genes), self.limits, self.latencies, measured)
-        return max(used[measure] / limit for measure, limit in self.limits.items())
+        return self.share_taken(self.architecture(genes), measured) if self.limits else 0.0
 
     def _allowed(self, genes: Sequence[int]) -> Genes | None:
         canonical = self.space.canonical(genes)
@@ -79,7 +109,7 @@ class Candidates:
                 return canonical
             elif usage is None or trial_usage <= usage:
                 current, usage = trial, trial_usage
-        return self.space.smallest
+        return self.smallest
 
     def draw(self, generator: Generator, size_bias: float = 0.0) -> Genes:
         """Random allowed genes, about as likely as their parameters to the power `size_bias`."""

@@ -1,6 +1,7 @@
 """Latency on this machine: measured for a few networks, and estimated for the rest."""
 
 import json
+import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,15 +10,13 @@ import numpy as np
 
 from evo_nas.seeding import seeded_weights
 from evo_nas.spaces.architecture import Architecture
-from evo_nas.spaces.skeleton import Cost
 
 # Timings wander from run to run, and a limit must hold in the user's run too.
 HEADROOM = 1.1
-_SECONDS_A_NETWORK = 0.06
 
 
-def _terms(cost: Cost) -> tuple[int, ...]:
-    return 1, cost.macs, cost.values, cost.layers
+def _terms(architecture: Architecture) -> tuple[int, ...]:
+    return 1, *architecture.full_cost()[1:]
 
 
 @dataclass
@@ -25,28 +24,34 @@ class Latencies:
     """`timings` keeps every measurement, so that a plan which holds them repeats its choices."""
 
     timings: dict[str, float] = field(default_factory=dict)
-    _coefficients: tuple[float, ...] = ()
+    _coefficients: dict[object, list[float]] = field(default_factory=dict)
+
+    def _key(self, architecture: Architecture) -> str:
+        content = architecture.to_json()
+        parts = [content["genotype"], *content["network"].values()]
+        return f"{zlib.crc32(json.dumps(parts).encode()):08x}"
+
+    def has(self, architecture: Architecture) -> bool:
+        return self._key(architecture) in self.timings
 
     def measure(self, architecture: Architecture) -> float:
-        content = architecture.genotype.to_json(), *vars(architecture.skeleton).values()
-        key = f"{zlib.crc32(json.dumps(content).encode()):08x}"
-        if key not in self.timings:
+        if (key := self._key(architecture)) not in self.timings:
             # Imported late, because most searches have no latency limit.
             from evo_nas.spaces import runtime
 
             with seeded_weights(0):
-                model = runtime.to_onnx(architecture.build())
-            self.timings[key] = round(runtime.latency_ms(model, _SECONDS_A_NETWORK), 4)
+                model = runtime.to_onnx(architecture.build().eval(), architecture.input_shape)
+            self.timings[key] = round(runtime.latency_ms(model), 4)
         return self.timings[key]
 
-    def fit(self, architectures: Sequence[Architecture]) -> None:
+    def estimate(self, architecture: Architecture, timed: Sequence[Architecture]) -> float:
         """A sum of costs with no negative term, so that a larger network is never the faster."""
-        from scipy.optimize import nnls
+        if (key := timed[0].layout) not in self._coefficients:
+            from scipy.optimize import nnls
 
-        times = np.array([self.measure(architecture) for architecture in architectures])
-        terms = np.array([_terms(each.full_cost()) for each in architectures]) / times[:, None]
-        scales = terms.max(0)
-        self._coefficients = tuple((nnls(terms / scales, np.ones(len(times)))[0] / scales).tolist())
-
-    def estimate(self, cost: Cost) -> float:
-        return sum(a * b for a, b in zip(self._coefficients, _terms(cost), strict=True))
+            terms = np.array([np.divide(_terms(each), self.measure(each)) for each in timed])
+            scales = terms.max(0).clip(min=1e-12)
+            self._coefficients[key] = (
+                nnls(terms / scales, np.ones(len(timed)))[0] / scales
+            ).tolist()
+        return math.sumprod(self._coefficients[key], _terms(architecture))

@@ -1,125 +1,94 @@
-"""A stem, a space's stages of cells, and a classifier."""
+"""The network around a space's body: standardisation, dropout and a classifier."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from evo_nas.kernels import AnyMaps, Kernels, kernels_for
-from evo_nas.spaces.enas.cells import EnasCell, EnasCells
-from evo_nas.spaces.nasbench201.cells import NasBench201Cell, NasBench201Cells
-from evo_nas.spaces.noise import Noise, keep_factors
-from evo_nas.spaces.skeleton import NormFactory, Skeleton
-from evo_nas.spaces.space import Genotype, Space
+from evo_nas.spaces.ops import Choices, DropPath
 
-_CELLS: dict[str, Any] = {"enas": EnasCells, "nasbench201": NasBench201Cells}
-_NO_NOISE = Noise()
-
-
-class Stem(nn.Sequential):
-    def __init__(self, skeleton: Skeleton, norm: NormFactory) -> None:
-        layers: list[nn.Module] = []
-        inputs = skeleton.input_shape[0]
-        for stride in skeleton.stem_strides:
-            convolution = nn.Conv2d(inputs, skeleton.channels, 3, stride, padding=1, bias=False)
-            layers += [convolution, norm(skeleton.channels), nn.ReLU()]
-            inputs = skeleton.channels
-        super().__init__(*layers[:-1])
-
-    def apply_with(self, kernels: Kernels, maps: AnyMaps) -> AnyMaps:
-        layers: list[Any] = list(self)
-        for index, (convolution, norm) in enumerate(zip(layers[::3], layers[1::3], strict=True)):
-            weight, stride = convolution.weight.flatten(1), convolution.stride[0]
-            maps = kernels.dense_norm(maps, weight, norm, index > 0, stride)
-        return maps
+if TYPE_CHECKING:
+    from evo_nas.spaces.space import Space
 
 
 class Network(nn.Module):
     """Maps (N, C, H, W) images in [0, 1] to logits.
 
-    Given a genotype as `held`, it is that stand-alone network. Given a space, it is the supernet of
-    all its genotypes, and each call names the child to run. A supernet keeps no running statistics,
-    so one child leaves nothing behind for the next.
+    Given a genotype, it is that stand-alone network. Otherwise it is the supernet of the whole
+    space, and each call names the child to run. A supernet keeps no running statistics, so one
+    child leaves nothing behind for the next.
     """
 
     mean: Tensor
     std: Tensor
-    # Takes the place of the fastest kernels for each batch.
-    fixed_kernels: Kernels | None = None
 
-    def __init__(
-        self, skeleton: Skeleton, held: Genotype | Space, running_statistics: bool = True
-    ) -> None:
+    def __init__(self, layout: Any, space: Space, genotype: Any = None) -> None:
         super().__init__()
-        self.skeleton, self.held = skeleton, held
-        self.space = held if isinstance(held, Space) else held.space
-        tracked = running_statistics and isinstance(held, Genotype)
-        norm = partial(nn.BatchNorm2d, track_running_stats=tracked)
+        self.layout, self.space, self.genotype = layout, space, genotype
+        self.register_buffer("mean", torch.zeros(layout.input_shape[0], 1, 1))
+        self.register_buffer("std", torch.ones(layout.input_shape[0], 1, 1))
+        body: Any = space.body(layout, genotype)
+        self.body = body
+        self.dropout = nn.Dropout(0.0)
+        self.classifier = nn.Linear(body.features, layout.classes)
+        if genotype is None:
+            torch.func.replace_all_batch_norm_modules_(self)
 
-        self.register_buffer("mean", torch.zeros(skeleton.input_shape[0], 1, 1))
-        self.register_buffer("std", torch.ones(skeleton.input_shape[0], 1, 1))
-        self.stem = Stem(skeleton, norm)
-        self.cells = _CELLS[self.space.name](skeleton, held, norm)
-        self.classifier = nn.Linear(skeleton.stages()[-1][0], skeleton.classes)
+    @property
+    def skeleton(self) -> Any:
+        """A cell space's word for its layout."""
+        return self.layout
 
     def set_normalisation(self, mean: Tensor, std: Tensor) -> None:
         self.mean.copy_(mean.view_as(self.mean))
         self.std.copy_(std.view_as(self.std))
 
-    @torch.no_grad()
-    def start_near_identity(self) -> Network:
+    def set_noise(self, drop_path: float, dropout: float) -> None:
+        self.dropout.p = dropout
+        for module in self.modules():
+            if isinstance(module, DropPath):
+                module.p = drop_path
+
+    def start_near_identity(self) -> Self:
         """Have every op with weights begin by passing on a little of its input.
 
         From random weights each op would mix the channels in a way of its own, and a layer could
         learn little that holds for all the children that may feed it.
         """
         for module in self.modules():
-            if isinstance(module, EnasCell | NasBench201Cell):
-                ops: Any = module.convolutions.values()
-                for op in ops:
-                    op.start_near_identity()
+            if isinstance(module, Choices):
+                module.start_near_identity()
         return self
 
-    def draw_noise(
-        self, images: int, drop_path: float, dropout: float, generator: torch.Generator
-    ) -> Noise:
-        return Noise(
-            keep_factors(drop_path, generator, len(self.cells), self.cells.branches, images),
-            keep_factors(dropout, generator, images, self.classifier.in_features),
-        )
+    def standardise(self, images: Tensor) -> Tensor:
+        # Channels-last is faster, but pooling's gradient in it is not sound on Apple's GPUs.
+        order = torch.contiguous_format if images.is_mps else torch.channels_last
+        maps = (images - self.mean) / self.std
+        return maps if torch.compiler.is_exporting() else maps.contiguous(memory_format=order)
 
-    def forward(
-        self, images: Tensor, genotype: Genotype | None = None, noise: Noise = _NO_NOISE
-    ) -> Tensor:
-        if genotype is None:
-            if not isinstance(self.held, Genotype):
-                raise TypeError("a supernet needs the genotype of the child to run")
-            genotype = self.held
-        kernels = self.kernels_for(images)
-        return self.classify(kernels, self.embed(kernels, images), genotype, noise)
+    def classify(self, maps: Tensor, genotype: Any = None) -> Tensor:
+        if genotype is None and (genotype := self.genotype) is None:
+            raise TypeError("a supernet needs the genotype of the child to run")
+        return self.classifier(self.dropout(self.body(maps, genotype)))
 
-    def kernels_for(self, images: Tensor) -> Kernels:
-        return self.fixed_kernels or kernels_for(images, self.mean.dtype)
+    def classify_each(self, maps: Tensor, genotypes: Sequence[Any]) -> Iterator[Tensor]:
+        """A body may have an `each` of its own, to do once what its children have in common."""
+        if hasattr(self.body, "each"):
+            return map(self.classifier, self.body.each(maps, genotypes))
+        return (self.classifier(self.body(maps, genotype)) for genotype in genotypes)
 
-    def embed(self, kernels: Kernels, images: Tensor) -> AnyMaps:
-        """The part that every child has in common."""
-        return self.stem.apply_with(kernels, kernels.pack(images, self.mean, self.std))
+    def forward(self, images: Tensor, genotype: Any = None) -> Tensor:
+        return self.classify(self.standardise(images), genotype)
 
-    def features(
-        self, kernels: Kernels, embedded: AnyMaps, genotype: Genotype, keeps: Tensor | None = None
-    ) -> Tensor:
-        return kernels.relu_average(self.cells(kernels, embedded, genotype, keeps))
-
-    def classify(
-        self, kernels: Kernels, embedded: AnyMaps, genotype: Genotype, noise: Noise = _NO_NOISE
-    ) -> Tensor:
-        features = self.features(kernels, embedded, genotype, noise.branches)
-        return self.classifier(features if noise.features is None else features * noise.features)
-
-    def extract(self, genotype: Genotype) -> Network:
+    @torch.no_grad()
+    def extract(self, genotype: Any) -> Network:
         """A stand-alone copy of one child: its weights alone, and the same logits."""
-        child = Network(self.skeleton, genotype, running_statistics=False)
-        shared = self.state_dict()
-        child.load_state_dict({name: shared[name] for name in child.state_dict()})
+        with torch.random.fork_rng(devices=[]):
+            child = self.space.network(self.layout, genotype)
+        torch.func.replace_all_batch_norm_modules_(child)
+        for name, weight in child.named_parameters():
+            weight.copy_(self.get_parameter(name))
+        for name, buffer in child.named_buffers():
+            buffer.copy_(self.get_buffer(name))
         return child.to(self.mean.device)

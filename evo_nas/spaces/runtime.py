@@ -1,43 +1,46 @@
 """A stand-alone network as an ONNX model, and its latency in onnxruntime."""
 
+import logging
 import statistics
 import time
+import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import onnxruntime
 import torch
-from onnx import ModelProto, TensorProto, helper
-
-from evo_nas.kernels.graph import GraphKernels, Value
-from evo_nas.spaces.network import Network
-from evo_nas.spaces.space import Genotype
+from onnx import ModelProto, helper
+from torch import nn
 
 INPUT, OUTPUT = "images", "logits"
-# Old enough for the runtimes on phones and boards.
-_OPSET, _IR_VERSION = 17, 8
-_WARMUP_RUNS, _FEWEST_TIMED_RUNS = 3, 9
+# The oldest that torch's exporter writes, for the sake of the runtimes on phones and boards.
+_OPSET, _IR_VERSION = 18, 8
+_WINDOWS, _FEWEST_RUNS_A_WINDOW = 5, 3
 
 
-@torch.no_grad()
-def to_onnx(network: Network, metadata: Mapping[str, str] | None = None) -> ModelProto:
-    assert isinstance(network.held, Genotype)
-    graph: Any = GraphKernels()
-    images: Any = Value(graph, INPUT)
-    features = network.features(graph, network.embed(graph, images), network.held)
-    head, skeleton = network.classifier, network.skeleton
-    graph.node("Gemm", features, head.weight, head.bias, transB=1, name=OUTPUT)
-    inputs, outputs = (
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])]
-        for name, shape in ((INPUT, skeleton.input_shape), (OUTPUT, [skeleton.classes]))
-    )
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, "classifier", inputs, outputs, graph.weights),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
-        producer_name="evo-nas",
-    )
+def to_onnx(
+    network: nn.Module, input_shape: tuple[int, ...], metadata: Mapping[str, str] | None = None
+) -> ModelProto:
+    # The exporter's notes are about its own insides.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        program = torch.onnx.export(
+            network,
+            (torch.zeros(2, *input_shape),),
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    graph = model.graph
+    # They hold stack traces, and so the paths of this machine, and would double a small file.
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        part.ClearField("metadata_props")
+    graph.ClearField("value_info")
+    model.ir_version, model.producer_name = _IR_VERSION, "evo-nas"
     helper.set_model_props(model, dict(metadata or {}))
     return model
 
@@ -51,14 +54,16 @@ def open_session(model: ModelProto) -> onnxruntime.InferenceSession:
     )
 
 
-def latency_ms(model: ModelProto, seconds: float = 0.2) -> float:
-    """The median time for one image, over about `seconds` of runs."""
+def latency_ms(model: ModelProto, seconds: float = 0.25) -> float:
+    """The median time for one image, in the quietest of a few spells that last `seconds` in all."""
     session = open_session(model)
-    shape = session.get_inputs()[0].shape[1:]
-    feed = {session.get_inputs()[0].name: np.random.default_rng(0).random((1, *shape), np.float32)}
-    times: list[float] = []
-    stop = time.perf_counter() + seconds
-    while (started := time.perf_counter()) < stop or len(times) < _WARMUP_RUNS + _FEWEST_TIMED_RUNS:
-        session.run(None, feed)
-        times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times[_WARMUP_RUNS:])
+    name, shape = session.get_inputs()[0].name, session.get_inputs()[0].shape[1:]
+    feed, medians = {name: np.random.default_rng(0).random((1, *shape), np.float32)}, []
+    for _ in range(_WINDOWS):
+        times: list[float] = []
+        stop = time.perf_counter() + seconds / _WINDOWS
+        while (started := time.perf_counter()) < stop or len(times) < _FEWEST_RUNS_A_WINDOW:
+            session.run(None, feed)
+            times.append(time.perf_counter() - started)
+        medians.append(statistics.median(times))
+    return 1000 * min(medians)

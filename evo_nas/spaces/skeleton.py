@@ -1,110 +1,170 @@
-"""The network around the cells, and the terms in which its cost is counted."""
+"""What the spaces of cells share: a stem, three stages, and the choice of their width and depth."""
 
-from collections.abc import Callable, Iterable
+import math
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from copy import replace
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, Any, ClassVar, Literal
 
-import torch
+import torch.nn.functional as F
+from annotated_types import Interval
 from torch import Tensor, nn
+
+from evo_nas.errors import counted
+from evo_nas.limits import MOST_CELLS_PER_STAGE, MOST_CHANNELS
+from evo_nas.spaces.cost import Cost, measured, total
+from evo_nas.spaces.ops import Ops, convolution
+from evo_nas.spaces.space import Classes, Layout, Proxy, Shape, Space, Task
 
 STAGES = 3
 # Cells cost time and memory by the pixel, so the stem shrinks larger images to about CIFAR's size.
 _MOST_CELL_PIXELS = 48 * 48
-
-# For ops that start near the identity: its weight, and the scale and the mean of their output.
-_IDENTITY_GAIN, _QUIET_SCALE, _QUIET_MEAN = 2.0, 0.3, 0.4
-
-type NormFactory = Callable[[int], nn.BatchNorm2d]
-
-
-def new_weight(*shape: int) -> nn.Parameter:
-    weight = torch.empty(shape)
-    bound = weight[0].numel() ** -0.5
-    return nn.Parameter(weight.uniform_(-bound, bound))
-
-
-def lean_to_identity(filters: Tensor) -> None:
-    """`filters` is (out, in, taps), where `in` is `out`, or 1 for a depthwise convolution."""
-    channels = torch.arange(len(filters))
-    filters[channels, channels % filters.shape[1], filters.shape[2] // 2] += _IDENTITY_GAIN
-
-
-def quieten(norm: nn.BatchNorm2d) -> None:
-    """A small output drowns no skip, and a positive one passes the next ReLU almost whole."""
-    norm.weight.fill_(_QUIET_SCALE)
-    norm.bias.fill_(_QUIET_MEAN)
-
-
-class Layer(NamedTuple):
-    """`copies` of a layer that writes `channels` x `pixels` values.
-
-    Each of its `weights` is used once a pixel. `others` counts BatchNorm's parameters and biases.
-    """
-
-    copies: int
-    channels: int
-    pixels: int
-    weights: int = 0
-    others: int = 0
-
-
-class Cost(NamedTuple):
-    """For one image. `values` and `layers` stand for memory traffic and for the number of calls."""
-
-    params: int
-    macs: int
-    values: int
-    layers: int
-
-    @classmethod
-    def of(cls, layers: Iterable[Layer]) -> Cost:
-        params = macs = values = count = 0
-        for copies, channels, pixels, weights, others in layers:
-            params += copies * (weights + others)
-            macs += copies * weights * pixels
-            values += copies * channels * pixels
-            count += copies
-        return cls(params, macs, values, count)
+# The width for up to so many training images. A limit that leaves room may double it.
+_WIDTH_BY_DATA = ((5_000, 16), (20_000, 24), (math.inf, 32))
+# Runtimes work on blocks of channels, so a width between two multiples is no faster.
+_BLOCK = 8
+# Width and depth grow together, as in EfficientNet (Tan and Le, 2019).
+_CHANNELS_A_CELL = 24
+# Supernets by (side of the first cell's maps, channels). More time buys a likeness to the final
+# network, not more steps: a tiny supernet that is trained for long ranks cells by what suits it.
+_PROXIES = {
+    (8, 8): (0, ()),
+    (12, 8): (50_000, ()),
+    (16, 8): (100_000, ()),
+    (16, 16): (300_000, ("cpu",)),
+    (24, 16): (300_000, ()),
+    (32, 16): (300_000, ("cuda", "mps")),
+    (48, 24): (300_000, ()),
+}
 
 
 @dataclass(frozen=True)
-class Skeleton:
-    """Everything but the genotype that builds a network. `input_shape` is (C, H, W)."""
-
-    channels: int
-    cells_per_stage: int
-    stem_stride: int
-    input_shape: tuple[int, int, int]
-    classes: int
+class Skeleton(Layout):
+    channels: Annotated[int, Interval(ge=1, le=MOST_CHANNELS)]
+    cells_per_stage: Annotated[int, Interval(ge=1, le=MOST_CELLS_PER_STAGE)]
+    stem_stride: Literal[1, 2, 4, 8, 16, 32, 64, 128, 256, 512]
+    input_shape: Shape
+    classes: Classes
 
     @property
-    def stem_strides(self) -> list[int]:
-        return [2] * (self.stem_stride.bit_length() - 1) or [1]
+    def is_round(self) -> bool:
+        return self.channels % _BLOCK == 0
 
-    def _pixels(self, stride: int) -> int:
-        return -(-self.input_shape[1] // stride) * -(-self.input_shape[2] // stride)
+    def adapted_to(self, input_shape: Shape, classes: int) -> Skeleton:
+        """The stem is chosen again only if the size differs."""
+        same = input_shape[1:] == self.input_shape[1:]
+        stride = self.stem_stride if same else stem_stride_for(input_shape)
+        return replace(self, stem_stride=stride, input_shape=input_shape, classes=classes)
 
-    def stages(self) -> list[tuple[int, int]]:
-        """The channels and the pixels of each stage's maps."""
+    def describe(self) -> str:
+        cells = counted(self.cells_per_stage, "cell")
+        return f"{counted(self.channels, 'channel')} and {cells} a stage, {super().describe()}"
+
+    def stages(self) -> list[Shape]:
+        """The shape of each stage's maps."""
+        (_, height, width), stride = self.input_shape, self.stem_stride
         return [
-            (self.channels << stage, self._pixels(self.stem_stride << stage))
-            for stage in range(STAGES)
+            (self.channels << n, -(-height // (stride << n)), -(-width // (stride << n)))
+            for n in range(STAGES)
         ]
 
-    def layers(self) -> list[Layer]:
-        """The stem and the classifier."""
-        features = self.channels << (STAGES - 1)
-        layers = [Layer(1, self.classes, 1, features * self.classes, self.classes)]
-        inputs, stride, width = self.input_shape[0], 1, self.channels
-        for step in self.stem_strides:
-            stride *= step
-            layers.append(Layer(1, width, self._pixels(stride), 9 * inputs * width, 2 * width))
-            inputs = width
-        return layers
 
-
-def stem_stride_for(input_shape: tuple[int, int, int]) -> int:
+def stem_stride_for(input_shape: Shape) -> Any:
     stride = 1
     while input_shape[1] * input_shape[2] > _MOST_CELL_PIXELS * stride**2:
         stride *= 2
     return stride
+
+
+def stem(inputs: int, channels: int, stride: int) -> nn.Module:
+    layers: list[nn.Module] = []
+    for step in [2] * (stride.bit_length() - 1) or [1]:
+        layers += [convolution(inputs, channels, 3, step), nn.BatchNorm2d(channels), nn.ReLU()]
+        inputs = channels
+    return nn.Sequential(*layers[:-1])
+
+
+class CellBody(nn.Module):
+    """`cells(maps, genotype)` gives the last maps, which have `features` channels."""
+
+    def __init__(self, stem: nn.Module, cells: nn.Module, features: int) -> None:
+        super().__init__()
+        self.stem, self.cells, self.features = stem, cells, features
+
+    def each(self, maps: Tensor, genotypes: Sequence[Any]) -> Iterator[Tensor]:
+        maps = self.stem(maps)
+        return (F.relu(self.cells(maps, genotype)).mean((2, 3)) for genotype in genotypes)
+
+    def forward(self, maps: Tensor, genotype: Any) -> Tensor:
+        return next(self.each(maps, [genotype]))
+
+
+class CellSpace(Space):
+    """A subclass of a built-in one gains an op by listing it in `ops`."""
+
+    ops: ClassVar[Ops]
+    layout_type: ClassVar[type[Layout]] = Skeleton
+
+    @abstractmethod
+    def cells(self, skeleton: Skeleton, genotype: Any) -> nn.Module: ...
+
+    @abstractmethod
+    def parts(self, skeleton: Skeleton, genotype: Any) -> Iterable[tuple[int, Cost]]:
+        """The cells' cost, as copies of parts. A search asks for that of thousands of children."""
+
+    @abstractmethod
+    def ops_in(self, genotype: Any) -> Iterable[str]: ...
+
+    def end_widths(self, layout: Skeleton, genotype: Any) -> tuple[int, int]:
+        """The channels of the stem's output, and of the last cell's."""
+        return layout.channels, layout.stages()[-1][0]
+
+    def body(self, layout: Skeleton, genotype: Any = None) -> nn.Module:
+        first, last = self.end_widths(layout, genotype)
+        start = stem(layout.input_shape[0], first, layout.stem_stride)
+        return CellBody(start, self.cells(layout, genotype), last)
+
+    def cost(self, layout: Skeleton, genotype: Any) -> Cost:
+        first, last = self.end_widths(layout, genotype)
+        start = measured(layout.input_shape, stem, layout.input_shape[0], first, layout.stem_stride)
+        end = measured((last,), nn.Linear, last, layout.classes)
+        return total([(1, start), (1, end), *self.parts(layout, genotype)])
+
+    def op_shares(self, genotypes: Sequence[Any]) -> dict[str, float]:
+        counts = Counter(op for genotype in genotypes for op in self.ops_in(genotype))
+        return {op: counts[op] / counts.total() for op in self.ops}
+
+    def layouts(
+        self, task: Task, images: int, limited: bool, channels: int = 0, cells_per_stage: int = 0
+    ) -> Sequence[Layout]:
+        most = next(width for count, width in _WIDTH_BY_DATA if images <= count)
+        widths = range(1, 2 * most + 1) if limited else range(_BLOCK, most + 1, _BLOCK)
+        around = stem_stride_for(task.input_shape), task.input_shape, task.classes
+        return [
+            Skeleton(width, cells_per_stage or max(1, width // _CHANNELS_A_CELL), *around)
+            for width in ([channels] if channels else widths)
+        ]
+
+    def proxies(
+        self, layout: Skeleton, channels: int = 0, cells_per_stage: int = 0, scale: float = 0
+    ) -> Sequence[Proxy]:
+        """Each keeps the final depth, which decides what a cell must pass on to the next."""
+        depth, height, width = layout.input_shape
+        side = math.sqrt(math.prod(layout.stages()[0][1:]))
+
+        def shrunk(most_side: int, most_channels: int) -> Skeleton:
+            factor = scale or round(min(1, most_side / side), 4)
+            return replace(
+                layout,
+                channels=channels or min(most_channels, layout.channels),
+                cells_per_stage=cells_per_stage or layout.cells_per_stage,
+                input_shape=(depth, max(1, round(factor * height)), max(1, round(factor * width))),
+            )
+
+        return [Proxy(shrunk(*size), *needs) for size, needs in _PROXIES.items()]
+
+    def widths(self, layout: Skeleton) -> Sequence[Layout]:
+        most = min(4 * layout.channels, MOST_CHANNELS)
+        return [replace(layout, channels=width) for width in range(1, most + 1)]

@@ -1,21 +1,161 @@
-"""The search spaces. Everything above this package treats them alike.
+"""What a search space is. Everything outside a space works through this alone."""
 
-A space turns genes into a genotype. A genotype lists its ops and its layers, and writes itself as
-JSON. Either one can be given to `Network`.
-"""
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
-from evo_nas.spaces.enas.genotype import Enas, EnasGenotype
-from evo_nas.spaces.nasbench201.genotype import NasBench201, NasBench201Genotype
+from annotated_types import Interval
+from torch import nn
 
-Space = Enas | NasBench201
-Genotype = EnasGenotype | NasBench201Genotype
+from evo_nas.errors import InputError
+from evo_nas.limits import MOST_CLASSES, MOST_IMAGE_SIDE
+from evo_nas.spaces.cost import Cost, measured
+from evo_nas.spaces.network import Network
 
-GENOTYPES: dict[str, type[Genotype]] = {
-    Enas.name: EnasGenotype,
-    NasBench201.name: NasBench201Genotype,
-}
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+type Genes = tuple[int, ...]
+type Side = Annotated[int, Interval(ge=1, le=MOST_IMAGE_SIDE)]
+type Shape = tuple[Side, Side, Side]
+type Classes = Annotated[int, Interval(ge=1, le=MOST_CLASSES)]
+
+FOR_YOUR_OWN = "If it is your own, name its space with space._target_=, or pass it as space="
 
 
-def op_shares(genotypes: list[Genotype]) -> dict[str, float]:
-    ops = [op for genotype in genotypes for op in genotype.ops()]
-    return {op: ops.count(op) / len(ops) for op in genotypes[0].space.ops}
+class Layout:
+    """A frozen dataclass of all but the genotype that builds a network. Shapes are (C, H, W)."""
+
+    input_shape: Shape
+    classes: Classes
+
+    @property
+    def is_round(self) -> bool:
+        """Of a space's many sizes, only the round ones are worth timing."""
+        return True
+
+    def adapted_to(self, input_shape: Shape, classes: int) -> Layout:
+        return replace(self, input_shape=input_shape, classes=classes)  # type: ignore[type-var]
+
+    def describe(self) -> str:
+        return "for images of {} x {}".format(*self.input_shape[1:])
+
+
+@dataclass(frozen=True)
+class Task(Layout):
+    """The layout of a space that has one size."""
+
+    input_shape: Shape
+    classes: Classes
+
+
+class Proxy(NamedTuple):
+    """A supernet's layout, and the `images` that a budget must let it see.
+
+    With no budget, it is the one for the kinds of device in `usual_on`.
+    """
+
+    layout: Any
+    images: int = 0
+    usual_on: tuple[str, ...] = ("cpu", "cuda", "mps")
+
+
+class Space(ABC):
+    """A subclass needs `name`, `choices` and `body`. It overrides the rest as it gains by it.
+
+    Genes are what the genetic algorithm works on. A genotype is what they mean: any hashable value
+    made of Python's own types.
+    """
+
+    name: ClassVar[str]
+    # Crossover takes so many neighbouring genes from one parent.
+    genes_per_block: ClassVar[int] = 1
+    layout_type: ClassVar[type[Layout]] = Task
+    # Whether the CPU kernels know enough of its layers to be of use.
+    accelerated: ClassVar[bool] = True
+    # Under a latency limit, so many are exported and timed, which takes seconds for each.
+    timed_networks: ClassVar[int] = 5
+
+    @property
+    @abstractmethod
+    def choices(self) -> Sequence[int]:
+        """How many values each gene can take."""
+
+    @abstractmethod
+    def body(self, layout: Any, genotype: Any = None) -> nn.Module:
+        """A module whose `forward(maps, genotype)` gives (N, `module.features`).
+
+        With no genotype it holds the weights of all. With one it need hold only that child's,
+        under the same names.
+        """
+
+    def decode(self, genes: Sequence[int]) -> Hashable:
+        return tuple(genes)
+
+    def canonical(self, genes: Sequence[int]) -> Genes | None:
+        """The one spelling of these genes' network, or None if there is no such network."""
+        return tuple(genes)
+
+    def smallest(self, layout: Any) -> Genes:
+        """The genes of least cost."""
+        return _descended(self, layout)
+
+    def network(self, layout: Any, genotype: Any = None) -> Network:
+        return Network(layout, self, genotype)
+
+    def cost(self, layout: Any, genotype: Any) -> Cost:
+        """Building a network takes milliseconds, so a large space does better to sum its parts."""
+        return measured(layout.input_shape, self.network, layout, genotype)
+
+    def to_json(self, genotype: Any) -> Any:
+        return list(genotype)
+
+    def from_json(self, content: Any) -> Hashable:
+        fits = isinstance(content, list) and len(content) == len(self.choices)
+        if not (
+            fits and all(gene in range(n) for gene, n in zip(content, self.choices, strict=True))
+        ):
+            raise InputError(f"genotype must list whole numbers below {list(self.choices)}")
+        return self.decode([int(gene) for gene in content])
+
+    def around(self, genotype: Any) -> Space:
+        """The variant of this space that holds a genotype which was read from a file."""
+        return self
+
+    def op_shares(self, genotypes: Sequence[Any]) -> dict[str, float]:
+        return {}
+
+    def draw(self, genotype: Any) -> Figure:
+        from evo_nas.spaces.drawing import draw_text
+
+        return draw_text(json.dumps(self.to_json(genotype)))
+
+    def layouts(self, task: Task, images: int, limited: bool) -> Sequence[Layout]:
+        """In rising size, the final networks that suit so many training images.
+
+        Further keywords, here and in `proxies`, are the `network.*` and `supernet.*` settings.
+        """
+        return [task]
+
+    def proxies(self, layout: Any) -> Sequence[Proxy]:
+        """From the cheapest up, the supernets that may stand in for `layout`."""
+        return [Proxy(layout)]
+
+    def widths(self, layout: Any) -> Sequence[Layout]:
+        """In rising size, `layout` and those that differ from it in width alone."""
+        return [layout]
+
+
+def _descended(space: Space, layout: Layout) -> Genes:
+    """Each gene in turn takes its cheapest value."""
+
+    def size(genes: Genes) -> tuple[float, ...]:
+        canonical = space.canonical(genes)
+        return space.cost(layout, space.decode(canonical)) if canonical else (float("inf"),)
+
+    genes = (0,) * len(space.choices)
+    for at, count in enumerate(space.choices):
+        genes = min(((*genes[:at], value, *genes[at + 1 :]) for value in range(count)), key=size)
+    return space.canonical(genes) or genes

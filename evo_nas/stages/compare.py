@@ -1,7 +1,7 @@
 """evo-nas compare"""
 
-import statistics
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,20 @@ from evo_nas.config import saved
 from evo_nas.config.fields import seconds_in
 from evo_nas.config.schema import CompareConfig, LimitsConfig, ResizeConfig, RetrainConfig
 from evo_nas.errors import InputError
+from evo_nas.planning.comparison import first_budget
+from evo_nas.planning.plan import as_duration, in_words
+from evo_nas.planning.retraining import default_epochs
+from evo_nas.planning.sizing import like_sized
+from evo_nas.report.comparison import summary, verdict
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.architecture import Architecture
-from evo_nas.spaces.latency import Latencies
-from evo_nas.spaces.rivals import like_sized
-from evo_nas.spaces.sizing import choose_candidates
-from evo_nas.stages.fitting import speed_of
+from evo_nas.stages.found import GIVEN_FILE, fitted, starting_point
 from evo_nas.stages.inner import inner_config, is_finished
-from evo_nas.stages.plan import as_duration, in_words, record_stages
-from evo_nas.stages.retrain import fitted, load_architecture, retrain_in
-from evo_nas.stages.retrain_plan import default_epochs, plan_retraining
-from evo_nas.stages.run_folder import command_line, data_settings, open_run
-from evo_nas.stages.session import Data, Session, open_session, with_data
+from evo_nas.stages.plans import record_stages
+from evo_nas.stages.plugins import Plugins, resolved
+from evo_nas.stages.retrain import plan_for, retrain_in
+from evo_nas.stages.run_folder import next_command, open_run
+from evo_nas.stages.session import Data, Session, open_session
 
 _SHARE_OF_A_RETRAINING = 1 / 6
 _COLUMNS = ("params", "macs", "test_accuracy", "test_accuracy_low", "test_accuracy_high")
@@ -36,116 +38,106 @@ class CompareResult:
     metrics: dict[str, float]
 
 
-def _contestants(winner: Architecture, config: CompareConfig) -> dict[str, Architecture]:
-    space = winner.genotype.space
-    allowed = choose_candidates(space, [winner.skeleton], winner.limits, Latencies())
-    largest = allowed.architecture(allowed.largest())
-    randoms = like_sized(winner, config.randoms, generator_for(config.seed, "rivals"))
-    if len(randoms) < 2:
-        raise InputError("this space has too few cells for a comparison")
-    return {
-        "winner": winner,
-        "largest": max(largest, winner, key=lambda each: each.cost()["params"]),
-        **{f"random{number}": rival for number, rival in enumerate(randoms, 1)},
-    }
-
-
-def _winners_budget(
-    config: CompareConfig, session: Session, networks: dict[str, Architecture], folder: Path
-) -> str | None:
-    """The others repeat its plan, so its share of the time is its share of a step's time."""
-    if not (budget := seconds_in(config.budget)) or config.plan:
-        return None
-    if (folder / saved.CONFIG_FILE).exists():
-        return saved.load(RetrainConfig, str(folder)).budget
-    steps = {name: speed_of(each, config.recipe, session)[0] for name, each in networks.items()}
-    return as_duration((budget - session.elapsed) * steps["winner"] / sum(steps.values()))
-
-
-def _summary(rows: list[dict[str, Any]]) -> dict[str, float]:
-    winner, largest, *randoms = (row["test_accuracy"] for row in rows)
-    figures = {
-        "test_accuracy": winner,
-        "largest_test_accuracy": largest,
-        "random_mean": statistics.mean(randoms),
-        "random_std": statistics.stdev(randoms),
-        "lead_over_random": winner - statistics.mean(randoms),
-        "lead_over_largest": winner - largest,
-        "randoms_beaten": sum(winner > random for random in randoms),
-        "randoms": len(randoms),
-    }
-    return {name: round(value, 6) for name, value in figures.items()}
-
-
-def _print_verdict(rows: list[dict[str, Any]], metrics: dict[str, float], is_largest: bool) -> None:
-    print(f"\n{'Network':<10}{'Parameters':>12}{'Multiply-adds':>16}{'Test accuracy':>16}")
-    for row in rows:
-        print(
-            f"{row['name']:<10}{row['params']:>12,}{row['macs']:>16,}{row['test_accuracy']:>16.2%}"
+def _contestants(
+    config: CompareConfig, session: Session, given: Architecture, files: Path
+) -> dict[str, Architecture]:
+    """They are kept in `files`. Under a latency limit they would come out differently again."""
+    if not files.exists():
+        winner = fitted(given, config, session, {})
+        allowed = session.candidates(winner.space, winner.layout, winner.limits, {})
+        largest = max(
+            replace(winner, genotype=winner.space.decode(allowed.largest())),
+            winner,
+            key=lambda each: each.cost()["params"],
         )
-    lead, spread = 100 * metrics["lead_over_random"], 100 * metrics["random_std"]
-    verdict = "ahead by more than that" if lead > spread else "not clearly ahead of a guess"
-    largest = "itself" if is_largest else f"{100 * metrics['lead_over_largest']:+.2f} points from"
-    print(
-        f"The winner is {lead:+.2f} points from the mean of {metrics['randoms']} random networks, "
-        f"whose standard deviation is {spread:.2f}: it is {verdict}.\n"
-        f"It is {largest} the largest. Each network was trained once."
+        randoms = like_sized(winner, config.randoms, generator_for(config.seed, "rivals"))
+        if len(randoms) < 2:
+            raise InputError("this space has too few networks for a comparison")
+        names = ["winner", "largest", *(f"random{n + 1}" for n in range(len(randoms)))]
+        for name, architecture in zip(names, [winner, largest, *randoms], strict=True):
+            architecture.save(files.with_name(".architectures") / f"{name}.json")
+        files.with_name(".architectures").rename(files)
+    names = [
+        "winner",
+        "largest",
+        *(f"random{n + 1}" for n in range(len([*files.glob("random*.json")]))),
+    ]
+    return {name: Architecture.load(files / f"{name}.json", given.space) for name in names}
+
+
+def _with_length(
+    config: CompareConfig, session: Session, networks: list[Architecture], folder: Path
+) -> CompareConfig:
+    """The settings for the winner, whose plan the others repeat."""
+    machine, budget = session.machine(config), seconds_in(config.budget)
+    if (folder / saved.CONFIG_FILE).exists() and budget:
+        return replace(config, budget=saved.load(RetrainConfig, str(folder)).budget)
+    if budget and not config.plan:
+        seconds = first_budget(machine, networks, len(session.splits.test), budget)
+        return replace(config, budget=as_duration(seconds))
+    if config.trainer.max_epochs:
+        return config
+    epochs = max(
+        1, round(_SHARE_OF_A_RETRAINING * default_epochs(machine, len(session.splits.train)))
     )
+    if not (config.resume or config.plan):
+        whole = (plan_for(config, session, each) for each in networks)
+        seconds = sum(plan.with_epochs(epochs).expected_seconds() for plan in whole)
+        print(f"Training {len(networks)} networks is expected to take {in_words(seconds)}.")
+    return replace(config, trainer=replace(config.trainer, max_epochs=epochs))
 
 
 def compare(
-    config: CompareConfig, data: Data | None = None, *, started: float | None = None
+    config: CompareConfig,
+    data: Data | None = None,
+    *,
+    started: float | None = None,
+    plugins: Plugins | None = None,
+    architecture: Architecture | None = None,
 ) -> CompareResult:
-    config = with_data(config, data)
-    given = load_architecture(config)
-    with open_session(config, data, started) as session, open_run("compare", config) as folder:
-        path, trainer = folder.path, config.trainer
+    plugins = resolved(config, plugins)
+    config, data, given = starting_point(config, data, plugins, architecture)
+    with (
+        open_session(config, data, started, plugins, given.space) as session,
+        open_run("compare", config) as folder,
+    ):
+        path, files = folder.path, folder.path / "architectures"
         inputs = {**session.splits.identity(), "architecture": given.to_json()}
-        if not (files := path / "architectures").exists():
-            contestants = _contestants(fitted(given, config, session, Latencies()), config)
-            record_stages(folder, inputs, {})
-            # Under a latency limit they would come out differently a second time.
-            for name, architecture in contestants.items():
-                architecture.save(path / ".architectures" / f"{name}.json")
-            (path / ".architectures").rename(files)
         record_stages(folder, inputs, {"retrain": path / "winner"})
         session.splits.save(path)
-        randoms = len(list(files.glob("random*.json")))
-        names = ["winner", "largest", *(f"random{n}" for n in range(1, randoms + 1))]
-        networks = {name: Architecture.load(files / f"{name}.json") for name in names}
-        if not (trainer.max_epochs or config.budget):
-            epochs = max(1, round(_SHARE_OF_A_RETRAINING * default_epochs(config, session)))
-            trainer = replace(trainer, max_epochs=epochs)
-            if not (config.resume or config.plan):
-                whole = (plan_retraining(config, session, each) for each in networks.values())
-                seconds = sum(plan.expected_seconds(plan.epochs - epochs) for plan in whole)
-                print(f"Training {len(networks)} networks is expected to take {in_words(seconds)}.")
-
-        rows: list[dict[str, Any]] = []
-        budget, plan = _winners_budget(config, session, networks, path / "winner"), config.plan
-        for name, architecture in networks.items():
+        if config.architecture is None and not config.resume:
+            given.save(path / GIVEN_FILE)
+        networks = _contestants(config, session, given, files)
+        # A winner that is the largest is trained once.
+        trained = {each: name for name, each in reversed(networks.items())}
+        order = [name for name in networks if name in trained.values()]
+        shared = _with_length(config, session, [networks[name] for name in order], path / "winner")
+        for number, name in enumerate(order, 1):
+            unset = {"limits": LimitsConfig(), "network": ResizeConfig()}
             stage = inner_config(
                 RetrainConfig,
-                config,
+                shared,
                 path / name,
                 architecture=str(files / f"{name}.json"),
-                trainer=trainer,
-                budget=budget,
-                plan=plan,
-                limits=LimitsConfig(),
-                network=ResizeConfig(),
+                **unset,
             )
             if not is_finished("retrain", stage):
-                print(f"\nRetraining {name}, {len(rows) + 1} of {len(networks)}")
-                retrain_in(session.inner_stage(), stage, architecture)
+                print(f"\nRetraining {name}, {number} of {len(order)}")
+                retrain_in(session.inner_stage(), stage, networks[name])
             record_stages(folder, inputs, {"retrain": path / "winner"})
-            budget, plan = None, str(path / "winner")
-            measured = storage.read_metrics(path / name)
-            rows.append({"name": name, **{column: measured[column] for column in _COLUMNS}})
-        metrics = {**_summary(rows), "seconds": round(session.elapsed, 1)}
+            shared = replace(shared, budget=None, plan=str(path / "winner"))
+        measured = {
+            name: storage.read_metrics(path / trained[each]) for name, each in networks.items()
+        }
+        rows = [
+            {"name": name} | {key: each[key] for key in _COLUMNS} for name, each in measured.items()
+        ]
+        metrics = summary(
+            [each["test_accuracy"] for each in measured.values()], len(session.splits.test)
+        )
+        metrics["seconds"] = round(session.elapsed, 1)
         storage.write_csv(path / "comparison.csv", rows)
         storage.write_json(path / "metrics.json", metrics)
-    _print_verdict(rows, metrics, networks["winner"].genotype == networks["largest"].genotype)
-    settings = {"architecture": files / "winner.json", **data_settings(config.data)}
-    print(f"Next: {command_line('retrain', settings)}")
+    print(verdict(rows, metrics, networks["winner"] == networks["largest"]))
+    print(f"Next: {next_command(config, files / 'winner.json')}")
     return CompareResult(path, rows, metrics)

@@ -3,23 +3,24 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from onnx import ModelProto
 
 from evo_nas import storage
 from evo_nas.config import saved
 from evo_nas.config.schema import ExportConfig
 from evo_nas.errors import InputError, TrainingError
-from evo_nas.spaces import runtime
-from evo_nas.spaces.network import Network
-from evo_nas.stages.run_folder import command_line
-from evo_nas.training.classifier import ONNX_FILE, Classifier
+from evo_nas.stages.plugins import Plugins, resolved
+from evo_nas.stages.run_folder import command_line, own_code
+from evo_nas.training.classifier import MODEL_FILE, ONNX_FILE, Classifier
 
 _CHECKED_BATCHES = (1, 5)
 # Of the largest logit. Folding BatchNorm into the weights changes the rounding.
 _TOLERANCE = 1e-3
+# A busy moment must not condemn a model.
+_SECONDS_FOR_A_SECOND_OPINION = 3.0
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,15 @@ class ExportResult:
     latency_ms: float
 
 
-def _checked_difference(model: ModelProto, network: Network) -> float:
-    session, generator, largest = runtime.open_session(model), torch.Generator(), 0.0
+def _checked_difference(session: Any, classifier: Classifier) -> float:
+    generator, largest = torch.Generator(), 0.0
     for size in _CHECKED_BATCHES:
-        images = torch.rand(size, *network.skeleton.input_shape, generator=generator)
+        images = torch.rand(size, *classifier.input_shape, generator=generator)
         with torch.no_grad():
-            expected = network(images).numpy()
-        difference = np.abs(session.run(None, {runtime.INPUT: images.numpy()})[0] - expected).max()
+            expected = classifier.network(images).numpy()
+        difference = np.abs(
+            session.run(None, {session.get_inputs()[0].name: images.numpy()})[0] - expected
+        ).max()
         if not difference <= _TOLERANCE * max(1, np.abs(expected).max()):
             raise TrainingError(
                 f"onnxruntime and torch differ by {difference}; nothing was written"
@@ -46,29 +49,56 @@ def _checked_difference(model: ModelProto, network: Network) -> float:
     return largest
 
 
-def export_classifier(classifier: Classifier, folder: Path) -> ExportResult:
+def export_classifier(
+    classifier: Classifier, folder: Path, latency_limit: float | None = None
+) -> ExportResult:
+    """A model that is past the limit is not written."""
+    # Imported late, as many runs need no onnx.
+    from evo_nas.spaces import runtime
+
     metadata = {
         "classes": json.dumps(classifier.classes, ensure_ascii=False),
         "resize": classifier.preparation.rule(),
         "pixel_range": json.dumps(classifier.pixel_range),
     }
-    model, path = runtime.to_onnx(classifier.network, metadata), folder / ONNX_FILE
-    difference = _checked_difference(model, classifier.network)
-    with storage.replacing(path) as file:
-        file.write(model.SerializeToString())
-    return ExportResult(path, difference, round(runtime.latency_ms(model), 3))
+    model, path = (
+        runtime.to_onnx(classifier.network, classifier.input_shape, metadata),
+        folder / ONNX_FILE,
+    )
+    difference = _checked_difference(runtime.open_session(model), classifier)
+    latency = runtime.latency_ms(model)
+    if latency_limit and latency > latency_limit:
+        latency = runtime.latency_ms(model, _SECONDS_FOR_A_SECOND_OPINION)
+    if latency_limit and latency > latency_limit:
+        path.unlink(missing_ok=True)
+    else:
+        with storage.replacing(path) as file:
+            file.write(model.SerializeToString())
+    return ExportResult(path, difference, round(latency, 4))
 
 
-def export(config: ExportConfig) -> ExportResult:
+def _check_unused(source: Path, folder: Path) -> None:
+    """Only the model.onnx that lies beside this very model.pt may be replaced."""
+    beside = folder / MODEL_FILE
+    if beside.exists() and beside.read_bytes() == source.read_bytes():
+        return
+    for path in (beside, folder / ONNX_FILE):
+        if path.exists():
+            raise InputError(f"{path} may be of another model: choose another out=")
+
+
+def export(config: ExportConfig, plugins: Plugins | None = None) -> ExportResult:
     saved.check(config)
     if config.model is None:
         raise InputError("export needs model=DIR, the folder of a retraining")
     source = Path(config.model).expanduser()
-    beside = source if source.is_dir() else source.parent
-    result = export_classifier(Classifier.load(source), Path(config.out or beside).expanduser())
+    classifier = Classifier.load(source, resolved(config, plugins).space)
+    file = source / MODEL_FILE if source.is_dir() else source
+    _check_unused(file, folder := Path(config.out or file.parent).expanduser())
+    result = export_classifier(classifier, folder)
     print(
         f"{result.path}: {result.latency_ms:g} ms an image in onnxruntime, "
         f"with logits within {result.difference:.0e} of torch's.\n"
-        f"Next: {command_line('predict', {'model': source, 'input': 'PATH'})}"
+        f"Next: {command_line('predict', {'model': source, 'input': 'PATH', **own_code(config)})}"
     )
     return result

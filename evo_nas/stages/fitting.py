@@ -1,75 +1,33 @@
 """What searching and retraining share: from settings and a plan to a finished fit."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 
-from evo_nas.config.schema import RecipeConfig, TrainingConfig
+from evo_nas import storage
+from evo_nas.config.fields import values
+from evo_nas.config.schema import TrainingConfig
 from evo_nas.data.datamodule import ImageDataModule
 from evo_nas.data.images import ImageSet
 from evo_nas.errors import InputError, counted
-from evo_nas.spaces.architecture import Architecture
-from evo_nas.spaces.network import Network
-from evo_nas.stages.plan import Plan, in_words
+from evo_nas.planning.pacing import Pacer
+from evo_nas.planning.plan import Plan, in_words
 from evo_nas.stages.run_folder import RunFolder
-from evo_nas.stages.session import Session
-from evo_nas.training.calibration import Speed, measure_speed
+from evo_nas.stages.session import Session, recipe_of
 from evo_nas.training.fit import Fit
 from evo_nas.training.module import TrainingModule
-from evo_nas.training.optimizers import make_optimizer
-from evo_nas.training.pacing import Pacer
 from evo_nas.training.progress import RunProgressBar
-from evo_nas.training.schedules import rate_factor
 
 COMPILER = "inductor"
-_FULL_REGULARISERS = {"recipe.drop_path": 0.05, "recipe.dropout": 0.1, "recipe.cutout": 0.25}
-_PASSES_FOR_FULL_REGULARISERS = 30
-
-
-def regularisers(passes: float) -> dict[str, float]:
-    """They only slow a short run down, as it has no time to overfit."""
-    strength = min(1.0, passes / _PASSES_FOR_FULL_REGULARISERS)
-    return {key: round(full * strength, 6) for key, full in _FULL_REGULARISERS.items()}
-
-
-def steps_per_pass(config: TrainingConfig, session: Session, images: int) -> int:
-    return max(1, images // (config.recipe.batch_size * session.team.size))
-
-
-def _optimizer(recipe: RecipeConfig) -> Callable[[Network], torch.optim.Optimizer]:
-    return partial(
-        make_optimizer,
-        name=recipe.optimizer,
-        learning_rate=recipe.learning_rate,
-        momentum=recipe.momentum,
-        weight_decay=recipe.weight_decay,
-    )
-
-
-def speed_of(architecture: Architecture, recipe: RecipeConfig, session: Session) -> Speed:
-    batch_size = min(recipe.batch_size, len(session.splits.train))
-    return measure_speed(
-        architecture, _optimizer(recipe), batch_size, session.device, session.precision
-    )
+_SECONDS_FOR_THE_FILES = 0.2
 
 
 def module_options(config: TrainingConfig) -> dict[str, Any]:
-    """The keyword arguments of a `TrainingModule`."""
-    recipe = config.recipe
-    return {
-        "optimizer": _optimizer(recipe),
-        "schedule": partial(rate_factor, name=recipe.schedule, warmup=recipe.warmup),
-        "label_smoothing": recipe.label_smoothing,
-        "drop_path": recipe.drop_path,
-        "dropout": recipe.dropout,
-        "seed": config.seed,
-        "compiler": COMPILER if config.trainer.compile else None,
-    }
+    return recipe_of(config) | {"compiler": COMPILER if config.trainer.compile else None}
 
 
 class PlannedRun:
@@ -80,26 +38,44 @@ class PlannedRun:
     ) -> None:
         self.session, self.folder, self.plan = session, folder, plan
         self.inputs = {**session.splits.identity(), **inputs}
-        self._spent_before = plan.seconds_spent
+        self.spent_before = plan.seconds_spent
+        curves = TensorBoardLogger(folder.path, "tensorboard", version="", default_hp_metric=False)
+        self._loggers: list[Logger] = [curves, *session.plugins.loggers]
 
     @property
     def seconds_spent(self) -> float:
-        return round(self._spent_before + self.session.elapsed, 1)
+        return round(self.spent_before + self.session.elapsed, 1)
 
     def _described(self) -> dict[str, Any]:
         self.plan.seconds_spent = self.seconds_spent
         device, precision = self.session.device.type, self.session.precision
         return {**self.plan.to_json(), "device": device, "precision": precision}
 
-    def _save(self, *_: Any) -> None:
+    def save(self, *_: Any) -> None:
         self.folder.write_plan(self._described(), self.inputs)
 
-    def finish(self) -> None:
-        self.plan.finished = True
-        self._save()
+    def log(self, figures: Mapping[str, float]) -> None:
+        for logger in self._loggers:
+            logger.log_metrics(dict(figures), self.plan.epochs)
 
-    def _seconds_left(self) -> float:
-        return (self.plan.budget_seconds or 0) - self.seconds_spent - self.plan.closing_seconds
+    def finish(self, config: TrainingConfig, figures: Mapping[str, float]) -> dict[str, float]:
+        """Write metrics.json, and return what it holds."""
+        metrics = {**figures, "seconds": self.seconds_spent}
+        own, *others = self._loggers
+        own.log_hyperparams(
+            values(config), {f"result/{key}": each for key, each in metrics.items()}
+        )
+        for logger in others:
+            logger.log_hyperparams(values(config))
+        for logger in self._loggers:
+            logger.finalize("success")
+        storage.write_json(self.folder.path / "metrics.json", metrics)
+        self.plan.finished = True
+        self.save()
+        return metrics
+
+    def seconds_left(self) -> float:
+        return (self.plan.budget_seconds or 0) - self.seconds_spent - _SECONDS_FOR_THE_FILES
 
     def _announce(self, done: int) -> None:
         plan, session = self.plan, self.session
@@ -125,7 +101,7 @@ class PlannedRun:
         shown: Mapping[str, str],
         callbacks: Sequence[Callback] = (),
         own_callbacks: Sequence[Callback] = (),
-    ) -> ImageDataModule:
+    ) -> None:
         """Train or resume. `callbacks` run on every rank, and `shown` is for the progress bar."""
         plan, session, options = self.plan, self.session, config.trainer
         done = len((self.folder.saved_state() or {}).get("history", ()))
@@ -148,10 +124,15 @@ class PlannedRun:
             seed=config.seed,
             epoch_steps=plan.steps_per_epoch,
         )
-        module.network.set_normalisation(datamodule.mean, datamodule.std)
         own = list(own_callbacks)
         if plan.budget_seconds:
-            own.append(Pacer(plan.steps_per_epoch, plan.pause_seconds, self._seconds_left))
+            own.append(
+                Pacer(
+                    plan.steps_per_epoch,
+                    plan.pause_seconds,
+                    lambda: self.seconds_left() - plan.closing_seconds,
+                )
+            )
         if options.enable_progress_bar:
             own.append(RunProgressBar(shown, [each or 1 for each in plan.epoch_seconds()]))
         trainer_options = {
@@ -162,8 +143,9 @@ class PlannedRun:
             "log_every_n_steps": options.log_every_n_steps,
         }
         files = self.folder.checkpoint.absolute(), self.folder.path.absolute() / "history.csv"
-        job = Fit(module, datamodule, callbacks, *files, trainer_options)
+        job = Fit(
+            module, datamodule, [*callbacks, *session.plugins.callbacks], *files, trainer_options
+        )
         session.team.share(job)
-        job(session.team, [*own, LambdaCallback(on_train_epoch_end=self._save)])
+        job(session.team, [*own, LambdaCallback(on_train_epoch_end=self.save)], self._loggers)
         module.to(session.device)
-        return datamodule

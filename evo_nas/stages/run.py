@@ -1,6 +1,7 @@
 """evo-nas run"""
 
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from evo_nas import storage
@@ -12,22 +13,23 @@ from evo_nas.config.schema import (
     RetrainConfig,
     SearchConfig,
 )
+from evo_nas.planning.plan import as_duration, in_words, read_plan
+from evo_nas.planning.retraining import export_seconds
+from evo_nas.planning.search import typical_network
 from evo_nas.report.page import write_report
 from evo_nas.spaces.architecture import Architecture
-from evo_nas.spaces.latency import Latencies
 from evo_nas.stages.export import export_classifier
 from evo_nas.stages.inner import inner_config, is_finished, seconds_spent
-from evo_nas.stages.plan import as_duration, in_words, read_plan, record_stages
-from evo_nas.stages.retrain import retrain_in
-from evo_nas.stages.retrain_plan import plan_retraining
-from evo_nas.stages.run_folder import command_line, open_run
-from evo_nas.stages.search import search_in
-from evo_nas.stages.search_plan import final_candidates, typical_network
+from evo_nas.stages.plans import record_stages
+from evo_nas.stages.plugins import Plugins, resolved
+from evo_nas.stages.retrain import ARCHITECTURE_FILE, plan_for, retrain_in
+from evo_nas.stages.run_folder import command_line, open_run, own_code
+from evo_nas.stages.search import final_candidates, search_in
 from evo_nas.stages.session import Data, Session, open_session, with_data
-from evo_nas.training.classifier import MODEL_FILE, Classifier
+from evo_nas.training.classifier import MODEL_FILE, ONNX_FILE, Classifier
 from evo_nas.training.evaluation import Evaluation, evaluate
 
-_SECONDS_FOR_THE_REPORT = 2.0
+_SECONDS_FOR_THE_REPORT = 1.5
 _SHARED = ("params", "macs")
 
 
@@ -61,9 +63,8 @@ def _search(config: PipelineConfig, session: Session, folder: Path) -> Session:
     if is_finished("search", stage, whatever_the_epochs=True):
         return session.inner_stage(from_now=False)
     if not (budget or config.plan or config.resume or config.trainer.max_epochs):
-        typical = typical_network(final_candidates(stage, session, Latencies()))
-        retraining = RetrainConfig(trainer=config.trainer, recipe=config.recipe)
-        seconds = plan_retraining(retraining, session, typical).expected_seconds()
+        typical = typical_network(final_candidates(stage, session))
+        seconds = plan_for(config, session, typical).expected_seconds()
         print(f"After the search, retraining is expected to take about {in_words(seconds)}.")
     print("\nSearching")
     search_in(session.inner_stage(from_now=False), stage, retraining_seconds=left)
@@ -73,8 +74,12 @@ def _search(config: PipelineConfig, session: Session, folder: Path) -> Session:
 def _retrain(
     config: PipelineConfig, session: Session, folder: Path, searched: Path
 ) -> tuple[Classifier, Evaluation]:
-    budget, file = seconds_in(config.budget), searched / "architecture.json"
-    left = budget and budget - seconds_spent("search", searched) - _SECONDS_FOR_THE_REPORT
+    budget, file = seconds_in(config.budget), searched / ARCHITECTURE_FILE
+    winner = Architecture.load(file, session.plugins.space)
+    limit = winner.limits.get("latency_ms")
+    # Under a latency limit, the retraining exports its model itself.
+    closing = _SECONDS_FOR_THE_REPORT + (0 if limit else export_seconds(winner))
+    left = budget and budget - seconds_spent("search", searched) - closing
     stage = inner_config(
         RetrainConfig,
         config,
@@ -85,21 +90,30 @@ def _retrain(
         network=ResizeConfig(),
     )
     if is_finished("retrain", stage):
-        classifier = Classifier.load(folder)
+        classifier = Classifier.load(folder, winner.space)
         return classifier, evaluate(classifier, session.splits.test)
     print("\nRetraining")
-    result = retrain_in(session, stage, Architecture.load(file))
+    result = retrain_in(session, stage, winner, limit)
     return result.classifier, result.evaluation
 
 
 def run(
-    config: PipelineConfig, data: Data | None = None, *, started: float | None = None
+    config: PipelineConfig,
+    data: Data | None = None,
+    *,
+    started: float | None = None,
+    plugins: Plugins | None = None,
 ) -> RunResult:
     config = with_data(config, data)
+    plugins = resolved(config, plugins)
+    assert plugins.space
     if config.plan and not config.resume:
         # A plan that lacks it would otherwise be refused only after the search.
         read_plan(Path(config.plan).expanduser(), "retrain")
-    with open_session(config, data, started) as session, open_run("run", config) as folder:
+    with (
+        open_session(config, data, started, plugins, plugins.space) as session,
+        open_run("run", config) as folder,
+    ):
         path, inputs = folder.path, session.splits.identity()
         stages = {command: path / command for command in ("search", "retrain")}
         spent_before = sum(seconds_spent(*stage) for stage in stages.items())
@@ -110,24 +124,31 @@ def run(
         classifier, evaluation = _retrain(config, rest, stages["retrain"], stages["search"])
         record_stages(folder, inputs, stages)
 
-        Architecture.load(stages["search"] / "architecture.json").save(path / "architecture.json")
-        classifier.save(path / MODEL_FILE)
-        exported = export_classifier(classifier, path)
         searched, retrained = map(storage.read_metrics, stages.values())
+        exported = "latency_ms" in retrained and (stages["retrain"] / ONNX_FILE).exists()
+        for name in (ARCHITECTURE_FILE, MODEL_FILE, *[ONNX_FILE] * exported):
+            storage.copy_file(stages["retrain"] / name, path / name)
+        if not exported:
+            retrained["latency_ms"] = export_classifier(classifier, path).latency_ms
         metrics = {
             **retrained,
             **evaluation.metrics(),
-            "latency_ms": exported.latency_ms,
             **{f"search_{name}": searched[name] for name in searched if name not in _SHARED},
             "seconds": round(spent_before + session.elapsed, 1),
         }
-        write_report(path, session.splits, evaluation, metrics)
+        write_report(
+            path,
+            Architecture.load(path / ARCHITECTURE_FILE, plugins.space),
+            session.splits,
+            evaluation,
+            metrics,
+        )
         storage.write_json(path / "metrics.json", metrics)
     print(
         f"\nTest accuracy {metrics['test_accuracy']:.2%} ({metrics['test_accuracy_low']:.1%} to "
         f"{metrics['test_accuracy_high']:.1%}), {metrics['params']:,} parameters, "
         f"{metrics['latency_ms']:g} ms an image.\n"
-        f"Model: {exported.path}\nReport: {path / 'report.html'}\n"
-        f"Next: {command_line('predict', {'model': path, 'input': 'PATH'})}"
+        f"Model: {path / ONNX_FILE}\nReport: {path / 'report.html'}\n"
+        f"Next: {command_line('predict', {'model': path, 'input': 'PATH', **own_code(config)})}"
     )
     return RunResult(path, classifier, metrics)

@@ -1,12 +1,14 @@
 """A run's folder: never overwritten, written by one process, and resumed only as it was."""
 
 import itertools
+import json
 import shlex
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +17,34 @@ from filelock import FileLock, Timeout
 from evo_nas import storage
 from evo_nas.config import saved
 from evo_nas.config.fields import values
-from evo_nas.config.schema import CompareConfig, DataConfig, PipelineConfig, RunConfig, SearchConfig
+from evo_nas.config.schema import (
+    CompareConfig,
+    DataConfig,
+    LimitsConfig,
+    PipelineConfig,
+    RetrainConfig,
+    RunConfig,
+    SearchConfig,
+    TrainingConfig,
+)
 from evo_nas.errors import InputError
+from evo_nas.planning.plan import PLAN_FILE
 
-PLAN_FILE = "plan.json"
+_OWN_SPACE = ("space._target_", "space.arguments")
 _WRITTEN = (
     *(saved.CONFIG_FILE, PLAN_FILE, "metrics.json", "history.csv", "checkpoints", "tensorboard"),
-    *("architecture.json", "model.pt", "features.csv", "filters.png", "reconstructions.png"),
+    *(
+        "architecture.json",
+        "splits.csv",
+        "model.pt",
+        "features.csv",
+        "filters.png",
+        "reconstructions.png",
+    ),
 )
 _ALSO_WRITTEN: dict[type, tuple[str, ...]] = {
     SearchConfig: ("pareto", "scores.csv"),
+    RetrainConfig: ("model.onnx", "faster"),
     CompareConfig: ("architectures", "comparison.csv", "winner", "largest"),
     PipelineConfig: ("search", "retrain", "model.onnx", "report.html"),
 }
@@ -35,16 +55,31 @@ def command_line(name: str, settings: Mapping[str, object]) -> str:
     return " ".join(["evo-nas", name, *words])
 
 
-def data_settings(data: DataConfig) -> dict[str, object]:
-    """For the next command, so that it tests on images that this one never saw."""
-    defaults = values(DataConfig())
-    return {
-        "data" if key == "name" else f"data.{key}": str(value).lower()
-        if type(value) is bool
-        else value
-        for key, value in values(data).items()
-        if value != defaults[key]
+def own_code(config: Any) -> dict[str, object]:
+    """The settings without which the next command could not build a user's own space."""
+    own = {key: getattr(config.space, key.removeprefix("space.")) for key in _OWN_SPACE}
+    return {key: _as_typed(value) for key, value in own.items() if value}
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{json.dumps(each)}" for key, each in value.items()) + "}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def next_command(config: TrainingConfig, architecture: Path) -> str:
+    """A retraining under the same preset and limits, tested on images that this run never saw."""
+    defaults = (
+        values(DataConfig(), "data.") | values(LimitsConfig(), "limits.") | {"data.name": None}
+    )
+    changed = {
+        key: value for key, value in values(config).items() if value != defaults.get(key, value)
     }
+    settings = {key.removesuffix(".name"): _as_typed(value) for key, value in changed.items()}
+    preset = {"experiment": config.preset} if config.preset else {}
+    return command_line(
+        "retrain", {"architecture": architecture, **preset, **settings, **own_code(config)}
+    )
 
 
 @dataclass(frozen=True)
@@ -127,7 +162,13 @@ def check_unused(config: RunConfig) -> None:
 def _remove_unstarted(path: Path, created: list[Path]) -> None:
     """A refused run leaves nothing that would stand in the way of the corrected command."""
     if not any(path.glob("*/config.yaml")) and not (path / "checkpoints").exists():
-        for name in (saved.CONFIG_FILE, PLAN_FILE, ".lock"):
+        for name in (
+            saved.CONFIG_FILE,
+            PLAN_FILE,
+            "splits.csv",
+            "given_architecture.json",
+            ".lock",
+        ):
             (path / name).unlink(missing_ok=True)
         with suppress(OSError):
             for folder in created:
@@ -153,11 +194,15 @@ def open_run(name: str, config: RunConfig, inner: bool = False) -> Iterator[RunF
         try:
             yield RunFolder(path, config)
         except InputError:
+            # Windows deletes no file that is open.
+            lock.release()
             if not config.resume:
                 _remove_unstarted(path, created if config.out else [path, *created])
             raise
         except KeyboardInterrupt, SystemExit, OSError:
             if not inner and (path / saved.CONFIG_FILE).exists():
-                again = command_line(name, {"resume": "true", "out": path})
+                again = command_line(
+                    name, {"resume": "true", "out": path, **saved.code_settings(config)}
+                )
                 print(f"\nStopped. To continue: {again}", file=sys.stderr)
             raise

@@ -1,31 +1,50 @@
 """evo-nas search"""
 
-from dataclasses import dataclass, field
+import math
+import shutil
+from collections.abc import Sequence
+from copy import replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.callbacks import LambdaCallback
 
 from evo_nas import storage
+from evo_nas.config.fields import seconds_in
 from evo_nas.config.schema import SearchConfig
-from evo_nas.data.images import ImageSet
-from evo_nas.errors import InputError, counted
-from evo_nas.search.callback import GeneticSearch, found_population
+from evo_nas.errors import InputError
+from evo_nas.planning.pacing import LapPacer
+from evo_nas.planning.plan import Plan
+from evo_nas.planning.search import choose_proxy, final_size, plan_search
+from evo_nas.search.callback import GeneticSearch
 from evo_nas.search.dashboard import SearchDashboard
+from evo_nas.search.founders import found_population
 from evo_nas.search.module import SupernetModule
+from evo_nas.search.results import search_metrics, write_scores
 from evo_nas.seeding import generator_for, seeded_weights
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.candidates import Candidates
-from evo_nas.spaces.latency import Latencies
 from evo_nas.spaces.network import Network
+from evo_nas.spaces.space import Proxy, Space, Task
 from evo_nas.stages.fitting import PlannedRun, module_options
-from evo_nas.stages.plan import obtain_plan
-from evo_nas.stages.run_folder import command_line, data_settings, open_run
-from evo_nas.stages.search_finish import Standings, conclude, write_scores
-from evo_nas.stages.search_plan import final_candidates, plan_search, supernet_skeleton
+from evo_nas.stages.plans import filled, obtain_plan
+from evo_nas.stages.plugins import Plugins, call_with_settings, resolved
+from evo_nas.stages.run_folder import RunFolder, next_command, open_run
 from evo_nas.stages.session import Data, Session, open_session, with_data
+
+_OF_THE_POPULATION = (
+    *("selection", "tournament_size", "crossover", "crossover_probability"),
+    *("mutation_probability", "mutation_increment"),
+)
+_OF_THE_PLAN = ("generation_size", "baselines", "warmup", "scoring_images", "finalists")
+_OF_THE_CALLBACK = (*_OF_THE_PLAN, "scoring_batch_size", "exploration", "size_weight")
+_SHARE_BEFORE_ENLARGING = 0.5
 
 
 @dataclass(frozen=True)
 class SearchResult:
-    """`supernet` and `search` can score further cells as the search did."""
+    """`supernet` and `search` can score further children as the search did."""
 
     folder: Path
     architecture: Architecture
@@ -34,76 +53,173 @@ class SearchResult:
     search: GeneticSearch = field(repr=False)
 
 
-def _make_supernet(config: SearchConfig, candidates: Candidates) -> Network:
-    size = config.supernet
-    assert size.channels and size.cells_per_stage and size.scale
-    skeleton = supernet_skeleton(
-        candidates.skeleton, size.channels, size.cells_per_stage, size.scale
+def _ga(config: SearchConfig, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(config.ga, name) for name in names}
+
+
+def _space(session: Session) -> Space:
+    assert session.plugins.space
+    return session.plugins.space
+
+
+def _proxies(config: SearchConfig, space: Space, layout: Any) -> Sequence[Proxy]:
+    asked = vars(config.supernet) | {"near_identity": None}
+    return call_with_settings(
+        space.proxies, layout, section="supernet", owner=space.name, settings=asked
     )
-    with seeded_weights(config.seed):
-        supernet = Network(skeleton, candidates.space)
-    return supernet.start_near_identity() if size.near_identity else supernet
 
 
-def _make_genetic_search(
-    config: SearchConfig, candidates: Candidates, validation: ImageSet
-) -> GeneticSearch:
-    ga = config.ga
-    assert ga.scoring_images
-    population = found_population(
+def _layouts(config: SearchConfig, session: Session) -> Sequence[Any]:
+    space, train = _space(session), session.splits.train
+    about = Task(train.shape, len(session.splits.classes)), len(train), bool(config.limits.given())
+    return call_with_settings(
+        space.layouts, *about, section="network", owner=space.name, settings=vars(config.network)
+    )
+
+
+def final_candidates(
+    config: SearchConfig, session: Session, retraining_seconds: float | None = None
+) -> Candidates:
+    layouts, trained = _layouts(config, session), len(session.splits.train)
+    allowed = session.candidates(_space(session), layouts[-1], config.limits.given(), {})
+    return final_size(session.machine(config), allowed, layouts, trained, retraining_seconds)
+
+
+def _plan(
+    config: SearchConfig,
+    session: Session,
+    candidates: Candidates,
+    proxies: Sequence[Proxy],
+    budget: float | None,
+) -> Plan:
+    machine, splits, options = session.machine(config), session.splits, config.trainer
+    common: dict[str, Any] = {"trained": len(splits.train), "budget": budget}
+    proxy, speed = choose_proxy(
+        machine,
         candidates,
-        generator_for(config.seed, "founders"),
-        size=ga.population_size,
-        selection=ga.selection,
-        tournament_size=ga.tournament_size,
-        crossover=ga.crossover,
-        crossover_probability=ga.crossover_probability,
-        mutation_probability=ga.mutation_probability,
-        mutation_increment=ga.mutation_increment,
+        proxies,
+        scoring_batch_size=config.ga.scoring_batch_size,
+        timed=not options.max_epochs,
+        **common,
     )
-    return GeneticSearch(
+    common |= {"max_epochs": options.max_epochs, "most_steps": options.limit_train_batches}
+    common |= _ga(config, ["population_size", *_OF_THE_PLAN])
+    plan = plan_search(machine, candidates, speed, validated=len(splits.validation), **common)
+    layouts = {"network": asdict(candidates.layout), "supernet": asdict(proxy)}
+    return replace(plan, layouts=layouts, settings=plan.settings | config.limits.as_settings())
+
+
+def _networks(config: SearchConfig, session: Session, plan: Plan) -> tuple[Candidates, Any]:
+    """The candidates and the supernet's layout. Plans of format 2 hold these as settings."""
+    space = _space(session)
+    planned = {key: storage.parsed(space.layout_type, each) for key, each in plan.layouts.items()}
+    layout = planned.get("network") or _layouts(config, session)[-1]
+    proxy = planned.get("supernet") or _proxies(config, space, layout)[-1].layout
+    for section, chosen in (("network", layout), ("supernet", proxy)):
+        for key, asked in vars(getattr(config, section)).items():
+            if asked is not None and asked != vars(chosen).get(key, asked):
+                raise InputError(
+                    f"{section}.{key}={asked}, but the plan is for {vars(chosen)[key]}"
+                )
+    return session.candidates(space, layout, config.limits.given(), plan.latencies), proxy
+
+
+def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Network]:
+    session, plan = run.session, run.plan
+    candidates, proxy = _networks(config, session, plan)
+    with seeded_weights(config.seed):
+        supernet = candidates.space.network(proxy)
+    if config.supernet.near_identity:
+        supernet.start_near_identity()
+    train, validation = (
+        images.shrunk_to(proxy.input_shape[1:])
+        for images in (session.splits.train, session.splits.validation)
+    )
+    can_enlarge = proxy.input_shape != candidates.layout.input_shape
+    can_enlarge &= not (config.plan or config.supernet.scale)
+    founders = generator_for(config.seed, "founders")
+    search = GeneticSearch(
         candidates,
         validation,
-        population,
-        generation_size=ga.generation_size,
-        fitness=ga.fitness,
-        scoring_images=ga.scoring_images,
-        scoring_batch_size=ga.scoring_batch_size,
-        warmup=ga.warmup,
-        exploration=ga.exploration,
-        size_weight=ga.size_weight,
-        baselines=ga.baselines,
+        found_population(
+            candidates, founders, size=config.ga.population_size, **_ga(config, _OF_THE_POPULATION)
+        ),
+        fitness=session.plugins.fitness or config.ga.fitness,
         seed=config.seed,
+        race_checkpoint=run.folder.checkpoint.absolute().with_name("final_round.ckpt"),
+        give_up_after=_SHARE_BEFORE_ENLARGING if can_enlarge else math.inf,
+        **_ga(config, _OF_THE_CALLBACK),
+    )
+    print(
+        f"Final network: {candidates.layout.describe()}. Supernet: {proxy.describe()}, "
+        f"scored on {min(search.scoring_images, len(validation)):,} images."
+    )
+    module = SupernetModule(supernet, **module_options(config))
+    pacer = LapPacer(
+        plan.lap_steps,
+        search.finalists or 1,
+        lambda: module.epoch_seconds / plan.steps_per_epoch[-1] or plan.step_seconds,
+        run.seconds_left if plan.budget_seconds and not plan.finished else None,
+    )
+
+    def steps_in_lap(lap: int) -> int:
+        steps = pacer(lap)
+        run.save()
+        return steps
+
+    pacing = LambdaCallback(on_fit_start=lambda *_: setattr(search, "steps_in_lap", steps_in_lap))
+    shown = {"fitness/max": "best fitness", "train/loss": "loss"}
+    run.fit(
+        config,
+        module,
+        train,
+        shown=shown,
+        callbacks=[search],
+        own_callbacks=[SearchDashboard(search), pacing],
+    )
+    search.steps_in_lap = None
+    return search, supernet.to(session.device)
+
+
+def _enlarged(config: SearchConfig, run: PlannedRun, search: GeneticSearch, proxy: Any) -> Plan:
+    print(f"No child beats a guess with a supernet of {proxy.describe()}. Enlarging its images.")
+    for name in ("checkpoints", "tensorboard"):
+        shutil.rmtree(run.folder.path / name)
+    whole = Proxy(replace(proxy, input_shape=search.candidates.layout.input_shape))
+    before, budget = run.spent_before, run.plan.budget_seconds
+    plan = _plan(config, run.session, search.candidates, [whole], budget and budget - before)
+    return replace(plan, budget_seconds=budget, seconds_spent=before)
+
+
+def _verdict(search: GeneticSearch, metrics: dict[str, float]) -> str:
+    size = f"{metrics['params']:,} parameters and {metrics['macs']:,} multiply-adds"
+    if not metrics["learned"]:
+        return (
+            "The search learned nothing: no candidate beat always guessing the commonest class, so "
+            f"there is no winner. architecture.json is the largest allowed network, of {size}. "
+            "Allow more time, or check the labels and data.size."
+        )
+    is_largest = search.best == search.candidates.architecture(search.judge.largest)
+    return (
+        f"Winner: {'the largest allowed network, with ' * is_largest}{size}.\n"
+        f"Validation accuracy with shared weights: winner {metrics['supernet_accuracy']:.1%}, "
+        f"largest allowed {metrics['largest_supernet_accuracy']:.1%}, {len(search.randoms)} random "
+        f"{metrics['random_supernet_accuracy']:.1%} "
+        f"+/- {metrics['random_supernet_accuracy_std']:.1%}.\n"
+        "These supernet estimates underrate large networks, so the winner need not lead them. "
+        "For trained results, evo-nas compare retrains all three."
     )
 
 
-def _describe_networks(final: Candidates, supernet: Network, search: GeneticSearch) -> str:
-    sizes = (
-        f"{counted(each.channels, 'channel')} and {counted(each.cells_per_stage, 'cell')} a stage "
-        f"on {each.input_shape[1]} x {each.input_shape[2]}"
-        for each in (final.skeleton, supernet.skeleton)
-    )
-    return "Final network: {}. Supernet: {}, scored on {:,} images.".format(
-        *sizes, min(search.scoring_images, len(search.validation))
-    )
+def _first_plan(
+    config: SearchConfig, session: Session, folder: RunFolder, seconds: float | None
+) -> Plan:
+    def make() -> Plan:
+        candidates = final_candidates(config, session, seconds)
+        proxies = _proxies(config, candidates.space, candidates.layout)
+        return _plan(config, session, candidates, proxies, seconds_in(config.budget))
 
-
-def _metrics(search: GeneticSearch, standings: Standings) -> dict[str, float]:
-    winner, largest = standings.accuracy([standings.winner, search.largest]).nan_to_num().tolist()
-    randoms = standings.accuracy(search.randoms).nan_to_num()
-    architecture = search.candidates.architecture(standings.winner)
-    metrics = {
-        "fitness": standings.fitness[list(standings.kinds).index(standings.winner)].item(),
-        "supernet_accuracy": winner,
-        "largest_supernet_accuracy": largest,
-        "random_supernet_accuracy": randoms.mean().item(),
-        "random_supernet_accuracy_std": randoms.std(correction=len(randoms) > 1).item(),
-        "generations": search.generations,
-        **architecture.cost(),
-    }
-    if "latency_ms" in search.candidates.limits:
-        metrics["latency_ms"] = search.candidates.latencies.measure(architecture)
-    return {name: round(value, 6) for name, value in metrics.items()}
+    return obtain_plan("search", config, folder, session.splits.identity(), make)
 
 
 def search_in(
@@ -111,56 +227,34 @@ def search_in(
 ) -> SearchResult:
     """If `retraining_seconds` is known, the final network is no larger than they can train."""
     with open_run("search", config, session.inner) as folder:
-        plan = obtain_plan(
-            "search", config, folder, lambda: plan_search(config, session, retraining_seconds)
+        run = PlannedRun(
+            session, folder, _first_plan(config, session, folder, retraining_seconds), {}
         )
-        config = plan.applied_to(config)
-        candidates = final_candidates(config, session, Latencies(plan.latencies))
-        supernet = _make_supernet(config, candidates)
-        train, validation = (
-            images.shrunk_to(supernet.skeleton.input_shape[1:])
-            for images in (session.splits.train, session.splits.validation)
-        )
-        search = _make_genetic_search(config, candidates, validation)
-        print(_describe_networks(candidates, supernet, search))
-        module = SupernetModule(supernet, **module_options(config))
-        run = PlannedRun(session, folder, plan, {})
-        datamodule = run.fit(
-            config,
-            module,
-            train,
-            shown={"fitness/max": "best fitness", "train/loss": "loss"},
-            callbacks=[search],
-            own_callbacks=[SearchDashboard(search)],
-        )
-        if not search.generations:
-            raise InputError("no generation has run yet: resume with a higher trainer.max_epochs")
-        standings = conclude(config, search, module, datamodule, run)
-        architecture = candidates.architecture(standings.winner)
-        architecture.save(folder.path / "architecture.json")
-        write_scores(folder.path, search, standings)
-        metrics = _metrics(search, standings) | {"seconds": run.seconds_spent}
-        storage.write_json(folder.path / "metrics.json", metrics)
-        run.finish()
-    which = "the largest allowed cell, with " * (standings.winner == search.largest)
-    print(
-        f"Winner: {which}{metrics['params']:,} parameters and {metrics['macs']:,} multiply-adds.\n"
-        f"Validation accuracy with shared weights: winner {metrics['supernet_accuracy']:.1%}, "
-        f"largest allowed {metrics['largest_supernet_accuracy']:.1%}, {len(search.randoms)} random "
-        f"{metrics['random_supernet_accuracy']:.1%} "
-        f"+/- {metrics['random_supernet_accuracy_std']:.1%}.\n"
-        "These supernet estimates underrate large cells, so the winner need not lead them. "
-        "For trained results, evo-nas compare retrains all three."
-    )
-    return SearchResult(folder.path, architecture, metrics, supernet, search)
+        search, supernet = _attempt(filled(config, run.plan), run)
+        if search.gave_up:
+            run = PlannedRun(session, folder, _enlarged(config, run, search, supernet.layout), {})
+            search, supernet = _attempt(filled(config, run.plan), run)
+        search.origin = folder.path / "architecture.json"
+        search.best.save(search.origin)
+        write_scores(folder.path, search)
+        metrics = run.finish(filled(config, run.plan), search_metrics(search))
+    print(_verdict(search, metrics))
+    return SearchResult(folder.path, search.best, metrics, supernet, search)
 
 
 def search(
-    config: SearchConfig, data: Data | None = None, *, started: float | None = None
+    config: SearchConfig,
+    data: Data | None = None,
+    *,
+    started: float | None = None,
+    plugins: Plugins | None = None,
 ) -> SearchResult:
     config = with_data(config, data)
-    with open_session(config, data, started) as session:
+    plugins = resolved(config, plugins)
+    assert plugins.space
+    with open_session(config, data, started, plugins, plugins.space) as session:
         result = search_in(session, config)
-    settings = {"architecture": result.folder / "architecture.json", **data_settings(config.data)}
-    print(f"Next: {command_line('retrain', settings)}")
-    return result
+    if config.data.name == "memory":
+        result.search.origin = data
+    print(f"Next: {next_command(config, result.folder / 'architecture.json')}")
+    return replace(result, architecture=result.search.best)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -14,11 +15,26 @@ from evo_nas.config import saved
 from evo_nas.config.schema import IN_MEMORY, TrainingConfig
 from evo_nas.data.images import Splits
 from evo_nas.data.sources import InMemory
+from evo_nas.errors import printable
+from evo_nas.planning.calibration import Machine
+from evo_nas.spaces.candidates import Candidates
+from evo_nas.spaces.latency import Latencies
+from evo_nas.spaces.space import Space
 from evo_nas.stages.images import load_splits
+from evo_nas.stages.plugins import Plugins
 from evo_nas.stages.run_folder import check_unused
+from evo_nas.training import acceleration
 from evo_nas.training.team import Team, open_team
 
 type Data = str | os.PathLike[str] | InMemory
+
+_FOR_THE_BATCHES = ("batch_size", "shift", "cutout")
+
+
+def recipe_of(config: TrainingConfig) -> dict[str, Any]:
+    """The keywords of a `TrainingModule`."""
+    given = {key: value for key, value in vars(config.recipe).items() if value is not None}
+    return {key: given[key] for key in given if key not in _FOR_THE_BATCHES} | {"seed": config.seed}
 
 
 @dataclass(frozen=True)
@@ -33,6 +49,7 @@ class Session:
     precision: str
     team: Team
     started: float
+    plugins: Plugins
     inner: bool = False
 
     @property
@@ -41,6 +58,22 @@ class Session:
 
     def inner_stage(self, from_now: bool = True) -> Session:
         return replace(self, inner=True, started=time.perf_counter() if from_now else self.started)
+
+    def machine(self, config: TrainingConfig) -> Machine:
+        batch_size = min(config.recipe.batch_size, len(self.splits.train))
+        return Machine(
+            self.device,
+            self.precision,
+            self.team.size,
+            batch_size,
+            recipe_of(config),
+            lambda: self.elapsed,
+        )
+
+    def candidates(
+        self, space: Space, layout: Any, limits: Any, timings: dict[str, float]
+    ) -> Candidates:
+        return Candidates(space, layout, limits, Latencies(timings), self.plugins.cost)
 
 
 def with_data[Config: TrainingConfig](config: Config, data: Data | None) -> Config:
@@ -56,7 +89,7 @@ def with_data[Config: TrainingConfig](config: Config, data: Data | None) -> Conf
 
 @contextmanager
 def open_session(
-    config: TrainingConfig, data: Data | None, started: float | None
+    config: TrainingConfig, data: Data | None, started: float | None, plugins: Plugins, space: Space
 ) -> Iterator[Session]:
     started, options = started or time.perf_counter(), config.trainer
     device = hardware.choose_device(options.accelerator)
@@ -65,12 +98,14 @@ def open_session(
         check_unused(config)
         in_memory = None if isinstance(data, str | os.PathLike) else data
         splits = load_splits(config.data, in_memory, options.enable_progress_bar)
-        named = ", ".join(splits.classes[:3]) + ", ..." * (len(splits.classes) > 3)
+        named = printable(", ".join(splits.classes[:3])) + ", ..." * (len(splits.classes) > 3)
         flips = "on" if config.data.flips else "off"
         print(f"{config.data.name}: {splits.describe()} ({named}), flips {flips}", flush=True)
-        if (device.type, precision) == ("cpu", "32-true") and not options.compile:
+        if (
+            (device.type, precision) == ("cpu", "32-true")
+            and space.accelerated
+            and not options.compile
+        ):
             # Otherwise the first stage alone would pay for it, out of its share of a budget.
-            from evo_nas.kernels.precompile import precompile
-
-            precompile()
-        yield Session(splits, device, precision, team, started)
+            acceleration.precompile()
+        yield Session(splits, device, precision, team, started, plugins)

@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import Tensor
 
-from evo_nas import storage
+from evo_nas import migrations, storage
 from evo_nas.training.module import TrainingModule
 
 
@@ -39,15 +39,15 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     ) -> None:
         optimizers = [
             {**optimizer, "state": _stacked(optimizer["state"])}
-            for optimizer in checkpoint["optimizer_states"]
+            for optimizer in checkpoint.get("optimizer_states", ())
         ]
         content = {**checkpoint, "optimizer_states": optimizers}
         storage.save_tensors(Path(path), storage.CHECKPOINT, content)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         checkpoint = storage.load_tensors(Path(path), storage.CHECKPOINT)
-        if checkpoint["format"] > 1:
-            for optimizer in checkpoint["optimizer_states"]:
+        if migrations.has_stacked_optimizer_state(checkpoint):
+            for optimizer in checkpoint.get("optimizer_states", ()):
                 optimizer["state"] = _unstacked(optimizer["state"])
         return checkpoint
 
@@ -64,3 +64,9 @@ class EpochCheckpoint(Checkpoint):
         if trainer.is_global_zero:
             storage.write_csv(self.history_path, pl_module.history)
         trainer.save_checkpoint(self.checkpoint_path, weights_only=False)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """A finished run that is resumed mends its history."""
+        assert isinstance(pl_module, TrainingModule)
+        if trainer.is_global_zero:
+            storage.write_csv(self.history_path, pl_module.history)

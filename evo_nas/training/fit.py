@@ -12,12 +12,11 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from evo_nas.data.datamodule import ImageDataModule
-from evo_nas.spaces.space import Space
 from evo_nas.training.checkpoints import AtomicCheckpointIO, EpochCheckpoint
 from evo_nas.training.module import TrainingModule
 from evo_nas.training.team import Team, TeamEnvironment
@@ -64,17 +63,16 @@ class Fit:
     history: Path
     options: dict[str, Any]
 
-    def __call__(self, team: Team, own_callbacks: Sequence[Callback] = ()) -> None:
-        """`own_callbacks` run on this rank alone."""
+    def __call__(
+        self, team: Team, own_callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
+    ) -> None:
+        """`own_callbacks` and `loggers` are for this rank alone."""
         strategy: Any = "auto"
         if team.size > 1:
             strategy = DDPStrategy(
                 cluster_environment=TeamEnvironment(team),
-                find_unused_parameters=isinstance(self.module.network.held, Space),
+                find_unused_parameters=self.module.network.genotype is None,
             )
-        logger = TensorBoardLogger(
-            self.history.parent, "tensorboard", version="", default_hp_metric=False
-        )
         saver = EpochCheckpoint(self.checkpoint, self.history)
         with _quiet_lightning():
             trainer = Trainer(
@@ -84,7 +82,8 @@ class Fit:
                 reload_dataloaders_every_n_epochs=1,
                 limit_val_batches=0 if self.datamodule.validation is None else None,
                 num_sanity_val_steps=0,
-                logger=logger if team.rank == 0 else False,
+                logger=list(loggers) or False,
+                enable_autolog_hparams=False,
                 callbacks=[_OwnSigterm(), *self.callbacks, *own_callbacks, saver],
                 plugins=[AtomicCheckpointIO(), *([TeamEnvironment(team)] * (team.size == 1))],
                 enable_progress_bar=any(isinstance(each, ProgressBar) for each in own_callbacks),

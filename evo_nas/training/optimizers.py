@@ -77,11 +77,14 @@ class Muon(torch.optim.AdamW):
             weight.grad = None
         averages = [self.state[weight]["average"] for weight in weights]
         torch._foreach_lerp_(averages, gradients, 1 - momentum)
-        updates = orthogonalise(torch.stack(gradients).lerp_(torch.stack(averages), momentum))
+        directions = torch.stack(gradients).lerp_(torch.stack(averages), momentum)
+        updates = orthogonalise(directions.flatten(2))
         # This gives the update AdamW's usual size (Liu et al., 2025), so one rate suits both.
-        size = 0.2 * max(weights[0].shape) ** 0.5
+        size = 0.2 * max(updates.shape[1:]) ** 0.5
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-        torch._foreach_add_(weights, updates.contiguous().unbind(), alpha=-group["lr"] * size)
+        torch._foreach_add_(
+            weights, updates.contiguous().view(directions.shape).unbind(), alpha=-group["lr"] * size
+        )
 
 
 def make_optimizer(
@@ -102,7 +105,8 @@ def make_optimizer(
         )
     matrices: list[nn.Parameter] = []
     others: list[nn.Parameter] = []
-    for weight in network.parameters():
-        hidden = weight.ndim == 2 and weight is not network.classifier.weight
-        (matrices if hidden else others).append(weight)
+    for key, weight in network.named_parameters():
+        is_depthwise = weight.ndim > 2 and weight.shape[1] == 1 < weight.shape[-1]
+        is_hidden = weight.ndim > 1 and not key.startswith(("body.stem.", "classifier."))
+        (matrices if is_hidden and not is_depthwise else others).append(weight)
     return Muon(matrices, others, learning_rate, momentum, weight_decay)

@@ -17,6 +17,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import torch
 import torch.distributed as dist
 from lightning.pytorch.plugins.environments import (
@@ -46,7 +47,10 @@ class Team:
     def share(self, job: Callable[[Team], Any] | None) -> None:
         """Have the other ranks call `job`, or tell them that there is no more to do."""
         if self.size > 1:
-            dist.broadcast_object_list([job], src=0, device=torch.device("cpu"))
+            # By value, since a user's space may be defined in a notebook.
+            dist.broadcast_object_list(
+                [job and cloudpickle.dumps(job)], src=0, device=torch.device("cpu")
+            )
 
 
 class TeamEnvironment(LightningEnvironment):
@@ -78,7 +82,7 @@ def _follow(team: Team) -> None:
         dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
         if box[0] is None:
             return
-        box[0](team)
+        cloudpickle.loads(box[0])(team)
 
 
 def _rank_given_by_a_launcher(size: int) -> int | None:

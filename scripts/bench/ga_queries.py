@@ -14,10 +14,10 @@ import torch
 from truth import read_table
 
 from evo_nas.config.schema import GAConfig
-from evo_nas.search.callback import found_population
+from evo_nas.search.founders import found_population
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.candidates import Candidates, Genes
-from evo_nas.spaces.nasbench201.genotype import NasBench201
+from evo_nas.spaces.nasbench201 import NasBench201
 from evo_nas.spaces.skeleton import Skeleton
 
 CANDIDATES = Candidates(NasBench201(), Skeleton(16, 5, 1, (3, 32, 32), 10))

@@ -23,16 +23,16 @@ import numpy as np
 import retrain_speed
 import supernet_speed
 import torch
+from evo_nas.kernels.compiled import CompiledKernels
 from sklearn.datasets import load_digits
 from sklearn.neural_network import BernoulliRBM
 from timing import seconds_of
 
 from evo_nas import EDL, api
 from evo_nas.config.schema import EvolveConfig
-from evo_nas.kernels.compiled import CompiledKernels
 from evo_nas.neuroevolution.tasks import parity_task
 from evo_nas.spaces.enas.genotype import Enas
-from evo_nas.spaces.nasbench201.genotype import NasBench201
+from evo_nas.spaces.nasbench201 import NasBench201
 from evo_nas.spaces.network import Network
 from evo_nas.stages.evolve import evolve
 from evo_nas.training.module import TrainingModule

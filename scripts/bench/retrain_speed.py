@@ -23,7 +23,7 @@ from evo_nas.seeding import generator_for
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.enas.genotype import Enas
-from evo_nas.spaces.nasbench201.genotype import NasBench201
+from evo_nas.spaces.nasbench201 import NasBench201
 from evo_nas.spaces.network import Network
 from evo_nas.spaces.skeleton import Skeleton, stem_stride_for
 from evo_nas.training.module import TrainingModule

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from evo_nas.errors import InputError
-from evo_nas.spaces.nasbench201.genotype import OPS, NasBench201Genotype
+from evo_nas.spaces.nasbench201 import OPS, NasBench201Genotype
 
 
 def _genes(arch: str) -> tuple[int, ...] | None:

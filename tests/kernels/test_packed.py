@@ -1,4 +1,4 @@
-"""Each packed op against its plain form in float64: values, gradients and running statistics."""
+"""Each fused op against torch in float64: values, gradients and running statistics."""
 
 import copy
 import os
@@ -8,13 +8,14 @@ import weakref
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
-from evo_nas.kernels import kernels_for
 from evo_nas.kernels.cpu import parallel, simd
 from evo_nas.kernels.cpu.buffers import new_maps
-from evo_nas.kernels.packed import PackedKernels
-from evo_nas.kernels.plain import Half, PlainKernels
+from evo_nas.kernels.packed import PackedBatch
+from evo_nas.kernels.stand_ins import Packed
+from evo_nas.spaces.ops import halve
 
 
 class Operands(nn.Module):
@@ -22,11 +23,11 @@ class Operands(nn.Module):
         super().__init__()
         self.small = nn.Parameter(torch.randn(channels, 1, 3, 3))
         self.large = nn.Parameter(torch.randn(channels, 1, 5, 5))
-        self.square = nn.Parameter(torch.randn(channels, channels))
-        self.other = nn.Parameter(torch.randn(channels, channels))
-        self.tall = nn.Parameter(torch.randn(2 * channels, channels))
-        self.dense = nn.Parameter(torch.randn(channels, 9 * channels))
-        self.tall_dense = nn.Parameter(torch.randn(2 * channels, 9 * channels))
+        self.square = nn.Parameter(torch.randn(channels, channels, 1, 1))
+        self.other = nn.Parameter(torch.randn(channels, channels, 1, 1))
+        self.tall = nn.Parameter(torch.randn(2 * channels, channels, 1, 1))
+        self.dense = nn.Parameter(torch.randn(channels, channels, 3, 3))
+        self.tall_dense = nn.Parameter(torch.randn(2 * channels, channels, 3, 3))
         self.norm = nn.BatchNorm2d(channels)
         self.wide_norm = nn.BatchNorm2d(2 * channels, track_running_stats=False)
         self.last_norm = nn.BatchNorm2d(channels, track_running_stats=False)
@@ -36,61 +37,65 @@ class Operands(nn.Module):
         self.norm.running_mean.normal_()
         self.norm.running_var.uniform_(0.5, 2)
 
-    def halves(self):
-        return Half(self.small, self.square, self.norm), Half(
-            self.large, self.other, self.last_norm
-        )
+    def half(self, maps, size, norm):
+        filters, matrix = (self.small, self.square) if size == 3 else (self.large, self.other)
+        maps = F.conv2d(F.relu(maps), filters, padding=size // 2, groups=len(filters))
+        return norm(F.conv2d(maps, matrix))
+
+    def separable(self, maps, first=3, second=5):
+        return self.half(self.half(maps, first, self.norm), second, self.last_norm)
+
+
+def average(maps, count_padding=True):
+    return F.avg_pool2d(maps, 3, 1, 1, count_include_pad=count_padding)
+
+
+def maximum(maps):
+    return F.max_pool2d(maps, 3, 1, 1)
+
+
+def dense(maps, weight, stride=1):
+    return F.conv2d(maps, weight, None, stride, 1)
+
+
+def joined(parts, weights):
+    return F.conv2d(F.relu(torch.cat(parts, 1)), torch.cat(weights, 1))
 
 
 OPS = {
-    "separable": lambda k, w, x, y, keep: k.separable(x, *w.halves(), None, None),
-    "separable, merged": lambda k, w, x, y, keep: k.separable(x, *w.halves()[::-1], keep, y),
-    "separable, running statistics": lambda k, w, x, y, keep: k.separable(
-        x, *w.eval().halves(), None, None
+    "separable": lambda w, x, y, keep: w.separable(x),
+    "separable, merged": lambda w, x, y, keep: w.separable(x, 5, 3) * keep + y,
+    "separable, running statistics": lambda w, x, y, keep: w.eval().separable(x),
+    "average pool": lambda w, x, y, keep: average(x),
+    "average pool, merged": lambda w, x, y, keep: average(x) * keep + y,
+    "max pool": lambda w, x, y, keep: maximum(x),
+    "max pool, merged": lambda w, x, y, keep: maximum(x) * keep + y,
+    "max pool with ties": lambda w, x, y, keep: maximum(x),
+    "max pool of max pool": lambda w, x, y, keep: maximum(maximum(x)) * keep + x,
+    "average pool within the edges": lambda w, x, y, keep: average(x, False) * keep + y,
+    "dense, merged": lambda w, x, y, keep: w.norm(dense(F.relu(x), w.dense)) * keep + y,
+    "dense, stride 2": lambda w, x, y, keep: w.wide_norm(dense(F.relu(x), w.tall_dense, 2)),
+    "dense, widening": lambda w, x, y, keep: w.wide_norm(dense(F.relu(x), w.tall_dense)),
+    "dense, on images": lambda w, x, y, keep: w.norm(dense(x, w.dense)),
+    "dense, padding stays out": lambda w, x, y, keep: w.wide_norm(
+        dense(F.relu(w.norm(dense(x, w.dense, 2))), w.tall_dense)
     ),
-    "average pool": lambda k, w, x, y, keep: k.average_pool(x, None, None),
-    "average pool, merged": lambda k, w, x, y, keep: k.average_pool(x, keep, y),
-    "max pool": lambda k, w, x, y, keep: k.max_pool(x, None, None),
-    "max pool, merged": lambda k, w, x, y, keep: k.max_pool(x, keep, y),
-    "max pool with ties": lambda k, w, x, y, keep: k.max_pool(x, None, None),
-    "max pool of max pool": lambda k, w, x, y, keep: k.max_pool(k.max_pool(x, None, None), keep, x),
-    "average pool within the edges": lambda k, w, x, y, keep: k.average_pool(x, keep, y, False),
-    "dense, merged": lambda k, w, x, y, keep: k.dense_norm(x, w.dense, w.norm, keep=keep, addend=y),
-    "dense, stride 2": lambda k, w, x, y, keep: k.dense_norm(
-        x, w.tall_dense, w.wide_norm, stride=2
+    "pointwise alone": lambda w, x, y, keep: F.conv2d(x, w.tall),
+    "normalise alone": lambda w, x, y, keep: w.norm(x),
+    "a long sum": lambda w, x, y, keep: (
+        maximum(y) * keep + (average(x) + (x + y) + (w.norm(F.conv2d(y, w.square)) + y))
     ),
-    "dense, widening": lambda k, w, x, y, keep: k.dense_norm(x, w.tall_dense, w.wide_norm),
-    "dense, on images": lambda k, w, x, y, keep: k.dense_norm(x, w.dense, w.norm, False),
-    "dense, padding stays out": lambda k, w, x, y, keep: k.dense_norm(
-        k.dense_norm(x, w.dense, w.norm, False, 2), w.tall_dense, w.wide_norm
+    "pointwise, of pooled sums": lambda w, x, y, keep: w.norm(
+        joined([maximum(x) * keep + y, average(y) + (x + x), y], [w.square, w.other, w.square])
     ),
-    "pointwise alone": lambda k, w, x, y, keep: k.pointwise(x, w.tall),
-    "normalise alone": lambda k, w, x, y, keep: k.normalise(x, w.norm),
-    "a long sum": lambda k, w, x, y, keep: k.max_pool(
-        y,
-        keep,
-        k.average_pool(x, None, x + y) + k.pointwise_norm([y], [w.square], w.norm, addend=y),
+    "separable, of maps read twice": lambda w, x, y, keep: (
+        w.separable(z := w.last_norm(F.conv2d(x, w.square))) + w.half(z, 5, w.last_norm) + z * keep
     ),
-    "pointwise, of pooled sums": lambda k, w, x, y, keep: k.pointwise_norm(
-        [k.max_pool(x, keep, y), k.average_pool(y, None, x + x), y],
-        [w.square, w.other, w.square],
-        w.norm,
-        relu=True,
-    ),
-    "separable, of maps read twice": lambda k, w, x, y, keep: k.separable(
-        z := k.pointwise_norm([x], [w.square], w.last_norm, keep=keep), *w.halves(), None, z
-    ),
-    "halve": lambda k, w, x, y, keep: k.halve(x),
-    "pointwise, widening": lambda k, w, x, y, keep: k.pointwise_norm([x], [w.tall], w.wide_norm),
-    "pointwise, merged": lambda k, w, x, y, keep: k.pointwise_norm(
-        [x], [w.square], w.norm, keep=keep, addend=y
-    ),
-    "pointwise, two inputs": lambda k, w, x, y, keep: k.pointwise_norm(
-        [x, y], [w.square, w.other], w.norm, relu=True, addend=x
-    ),
-    "pointwise, running statistics": lambda k, w, x, y, keep: k.pointwise_norm(
-        [x], [w.square], w.norm.eval()
-    ),
+    "halve": lambda w, x, y, keep: halve(x),
+    "pointwise, widening": lambda w, x, y, keep: w.wide_norm(F.conv2d(x, w.tall)),
+    "pointwise, merged": lambda w, x, y, keep: w.norm(F.conv2d(x, w.square)) * keep + y,
+    "pointwise, two inputs": lambda w, x, y, keep: w.norm(joined([x, y], [w.square, w.other])) + x,
+    "pointwise, running statistics": lambda w, x, y, keep: w.norm.eval()(F.conv2d(x, w.square)),
 }
 SHAPES = [
     (16, 4, 8, 8),
@@ -103,9 +108,17 @@ SHAPES = [
 ]
 
 
-def pack(kernels, *batches):
+def pack(*batches):
+    """Standardised, and as stand-ins if they are float32."""
     mean = (torch.arange(batches[0].shape[1]) % 3 / 4).view(-1, 1, 1)
-    return [kernels.pack(images, mean, 2 ** (4 * mean) / 2) for images in batches]
+    std, batch = 2 ** (4 * mean) / 2, PackedBatch(len(batches[0]))
+    if batches[0].dtype == torch.float64:
+        return [(images - mean) / std for images in batches]
+    return [Packed(batch, batch.pack(images, mean, std)) for images in batches]
+
+
+def pooled(maps):
+    return F.relu(maps).mean((2, 3))
 
 
 def assert_near(fast, plain):
@@ -160,11 +173,10 @@ def check_against_plain(name, shape):
         inputs[0].data.round_()
     inputs[0].requires_grad_("on images" not in name)
     doubles = [maps.detach().double().requires_grad_(maps.requires_grad) for maps in inputs]
-    keep = torch.tensor([0.0, 1.25, 1.25]).repeat(shape[0])[: shape[0]]
-    packed = PackedKernels(shape[0])
+    keep = torch.tensor([0.0, 1.25, 1.25]).repeat(shape[0])[: shape[0]].view(-1, 1, 1, 1)
 
-    fast = packed.unpack(OPS[name](packed, weights, *pack(packed, *inputs), keep))
-    plain = OPS[name](PlainKernels(), exact, *pack(PlainKernels(), *doubles), keep)
+    fast = OPS[name](weights, *pack(*inputs), keep).tensor()
+    plain = OPS[name](exact, *pack(*doubles), keep)
     assert_near(fast, plain)
     assert_near(weights.norm.running_mean, exact.norm.running_mean)
     assert_near(weights.norm.running_var, exact.norm.running_var)
@@ -178,24 +190,24 @@ def check_against_plain(name, shape):
         assert_near(ours.grad, reference.grad)
 
     with torch.no_grad():
-        in_place = OPS[name](packed, weights, *pack(packed, *inputs), keep)
-    assert_near(packed.unpack(in_place), plain)
+        in_place = OPS[name](weights, *pack(*inputs), keep).tensor()
+    assert_near(in_place, plain)
 
 
 def test_relu_average_matches_plain():
     maps, grad = torch.randn(19, 3, 4, 5, requires_grad=True), torch.randn(19, 3)
     results = []
-    for kernels in (PackedKernels(19), PlainKernels()):
-        (x,) = pack(kernels, maps)
-        average = kernels.relu_average(kernels.max_pool(x, None, x))
+    for images in (maps, maps.double()):
+        (x,) = pack(images)
+        average = pooled(maximum(x) + x).float()
         results.append((average, torch.autograd.grad(average, maps, grad)))
     torch.testing.assert_close(*results)
 
 
 def test_a_second_backward_pass_needs_retain_graph():
-    packed, weights = PackedKernels(4), Operands(2)
-    (maps,) = pack(packed, torch.randn(4, 2, 3, 3))
-    loss = packed.relu_average(packed.separable(maps, *weights.halves(), None, None)).sum()
+    weights = Operands(2)
+    (maps,) = pack(torch.randn(4, 2, 3, 3))
+    loss = pooled(weights.separable(maps)).sum()
     first = torch.autograd.grad(loss, weights.small, retain_graph=True)
     torch.testing.assert_close(torch.autograd.grad(loss, weights.small), first, rtol=0, atol=0)
     with pytest.raises(RuntimeError, match="second time"):
@@ -204,10 +216,10 @@ def test_a_second_backward_pass_needs_retain_graph():
 
 @pytest.mark.parametrize("backward", [True, False])
 def test_maps_are_freed_without_the_garbage_collector(backward):
-    packed, weights = PackedKernels(4), Operands(2)
-    maps = packed.separable(*pack(packed, torch.randn(4, 2, 3, 3)), *weights.halves(), None, None)
-    values = weakref.ref(maps.terms[0].values)
-    loss = packed.relu_average(packed.halve(maps)).sum()
+    weights = Operands(2)
+    maps = weights.separable(*pack(torch.randn(4, 2, 3, 3)))
+    values = weakref.ref(maps.maps().terms[0].values)
+    loss = pooled(halve(maps)).sum()
     del maps
     assert values() is not None
     if backward:
@@ -218,18 +230,8 @@ def test_maps_are_freed_without_the_garbage_collector(backward):
 
 
 def test_relu_does_not_hide_a_nan():
-    packed = PackedKernels(4)
-    (maps,) = pack(packed, torch.full((4, 1, 2, 2), torch.nan))
-    assert packed.unpack(packed.separable(maps, *Operands(1).halves(), None, None)).isnan().all()
-
-
-def test_only_float32_batches_on_the_cpu_are_packed():
-    images = torch.zeros(16, 1, 2, 2)
-    assert isinstance(kernels_for(images), PackedKernels)
-    for other in (images.double(), images.to("meta"), images[:1]):
-        assert isinstance(kernels_for(other), PlainKernels)
-    with torch.autocast("cpu"):
-        assert isinstance(kernels_for(images), PlainKernels)
+    (maps,) = pack(torch.full((4, 1, 2, 2), torch.nan))
+    assert Operands(1).separable(maps).isnan().all()
 
 
 def test_a_buffer_is_reused_only_after_its_last_view_is_gone():

@@ -70,7 +70,7 @@ def test_an_upgrade_that_changes_only_a_helper_leaves_no_stale_kernel():
 def test_the_kernels_keep_to_the_threads_that_torch_was_given():
     program = (
         "import torch, numba; torch.set_num_threads(1)\n"
-        "from evo_nas.kernels.packed import PackedKernels; PackedKernels(16)\n"
+        "from evo_nas.kernels.packed import PackedBatch; PackedBatch(16)\n"
         "print(torch.get_num_threads(), numba.get_num_threads())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1", "1"]

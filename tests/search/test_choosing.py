@@ -1,5 +1,6 @@
 """Fitness, the final round and the Pareto front."""
 
+import itertools
 import math
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from evo_nas.evolution.pareto import pareto_front
 from evo_nas.search.fitness import size_exponent, with_size
-from evo_nas.search.race import race, varied
+from evo_nas.search.race import Race, varied
 
 
 @pytest.mark.parametrize("scale", [0.01, 1, 4])
@@ -31,16 +32,16 @@ def test_a_race_halves_the_field_and_a_slow_starter_can_win():
         def __init__(self, start, gain):
             self.start, self.gain, self.steps = start, gain, []
 
-        def train(self, loss_at, steps):
-            self.steps += steps
+        def step(self, batch, step, position):
+            self.steps.append(batch)
 
     runners = [Learner(*pair) for pair in [(10, 0), (5, 2), (math.nan, 9), (8, 0), (1, 0)]]
 
     def fitness(index):
         runner = runners[index]
-        return torch.tensor([runner.start + runner.gain * len(runner.steps)])
+        return math.log(runner.start + runner.gain * len(runner.steps))
 
-    assert race(runners, torch.tensor([1.0, 1, 1, 1, 1]), None, lambda lap: 2 << lap, fitness) == [
+    assert Race(runners, torch.zeros(5)).run(itertools.count, lambda lap: 2 << lap, fitness) == [
         1,
         0,
         3,
@@ -51,9 +52,9 @@ def test_a_race_halves_the_field_and_a_slow_starter_can_win():
 
 
 def test_one_lucky_lap_does_not_outweigh_a_poor_start():
-    runners = [SimpleNamespace(train=lambda *_: None)] * 2
-    assert race(
-        runners, torch.tensor([0.2, 0.3]), None, int, torch.tensor([0.41, 0.4]).__getitem__
+    runners = [SimpleNamespace(step=lambda *_: None)] * 2
+    assert Race(runners, torch.tensor([0.2, 0.3])).run(
+        itertools.count, int, [0.41, 0.4].__getitem__
     ) == [1, 0]
 
 

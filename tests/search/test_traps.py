@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from evo_nas.data.images import ImageSet
-from evo_nas.search import callback
+from evo_nas.search import fitness
 from evo_nas.search.module import SupernetModule
-from evo_nas.search.scoring import score_children
+from evo_nas.search.scoring import Scores, score_children
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.enas.genotype import Enas
 from evo_nas.spaces.network import Network
@@ -36,12 +36,12 @@ def scorings(monkeypatch):
     """(genotypes, image indices, labels, scores) of each call that the search makes."""
     calls = []
 
-    def recording(supernet, genotypes, images, indices, batch_size):
+    def recording(supernet, genotypes, images, indices, batch_size, own):
         scores = score_children(supernet, genotypes, images, indices, batch_size)
         calls.append((genotypes, indices.tolist(), images.labels[indices].tolist(), scores))
         return scores
 
-    monkeypatch.setattr(callback, "score_children", recording)
+    monkeypatch.setattr(fitness, "score_children", recording)
     return calls
 
 
@@ -70,7 +70,7 @@ def test_1_retraining_scores_the_test_set_once_after_its_last_step(
         return answers
 
     monkeypatch.setattr(Classifier, "predict", recording)
-    Architecture(genotypes(1)[0], SKELETON).save(Path("a.json"))
+    Architecture(Enas(3), genotypes(1)[0], SKELETON).save(Path("a.json"))
     run("retrain", *npz(), "architecture=a.json", "out=run")
     assert seen == [(30, False, True)]
     saved = Classifier.load("run/model.pt").network.state_dict()
@@ -81,7 +81,7 @@ def test_1_retraining_scores_the_test_set_once_after_its_last_step(
 @under_each_preset
 def test_2_a_generation_is_scored_on_the_same_images(preset, run, npz, scorings):
     run("search", preset, *npz(), "out=run", "ga.size_weight=0")
-    members, children = scorings[0::3], scorings[1::3]
+    members, children = scorings[0:9:3], scorings[1:9:3]
     assert [call[1] for call in members] == [call[1] for call in children]
     assert [len(call[1]) for call in members] == [12, 12, 12]
     assert members[0][1] != members[1][1]
@@ -105,14 +105,14 @@ def test_3_survivors_are_ranked_by_their_scores_under_the_current_weights(
     """Scores that fall every generation would lose to any that were kept from before."""
     generations = []
 
-    def falling(supernet, genotypes, images, indices, batch_size):
+    def falling(supernet, genotypes, images, indices, batch_size, own):
         if len(indices) == 12 and indices.tolist() not in generations:
             generations.append(indices.tolist())
         score = torch.full((len(genotypes),), 0.5 ** len(generations))
-        return callback.Scores(score, score)
+        return Scores(score, score, score)
 
-    monkeypatch.setattr(callback, "score_children", falling)
-    run("search", preset, *npz(), "out=run", "ga.size_weight=0")
+    monkeypatch.setattr(fitness, "score_children", falling)
+    run("search", preset, *npz(), "out=run", "ga.size_weight=0", "ga.finalists=0")
     history = np.genfromtxt("run/history.csv", delimiter=",", names=True)
     assert history["fitnessmax"].tolist() == [0.5, 0.25, 0.125]
 
@@ -133,6 +133,7 @@ def test_4_scoring_batches_mix_the_classes_of_a_sorted_file(run, npz, arrays, sc
     order = arrays["y_train"].argsort()
     data = npz(x_train=arrays["x_train"][order], y_train=arrays["y_train"][order])
     run("search", *data, "out=run", "data.validation_fraction=0.5", "ga.scoring_images=60")
+    scorings[:] = [call for call in scorings if len(call[2]) == 60]
     assert scorings
     for _, _, labels, _ in scorings:
         assert all(len(set(labels[start : start + 30])) == 3 for start in range(0, len(labels), 30))
@@ -162,7 +163,7 @@ def test_6_the_retrained_network_is_the_searched_child(preset, run, npz):
     run("search", preset, *npz(), "out=search", "network.channels=4")
     run("retrain", *npz(), "architecture=search/architecture.json", "out=retrain")
     retrained = Classifier.load("retrain/model.pt").network.train()
-    supernet = Network(retrained.skeleton, Enas(2))
+    supernet = Network(retrained.layout, Enas(2))
     shared = {name.removeprefix("network."): value for name, value in weights_in("search").items()}
     supernet.load_state_dict(shared)
     retrained.load_state_dict(

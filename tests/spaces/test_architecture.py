@@ -9,33 +9,38 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from evo_nas.errors import InputError
 from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.darts import Darts
 from evo_nas.spaces.enas.genotype import Enas
-from evo_nas.spaces.nasbench201.genotype import NasBench201
+from evo_nas.spaces.nasbench201 import NasBench201
 from evo_nas.spaces.skeleton import Skeleton
 
 SKELETON = Skeleton(4, 1, 1, (3, 8, 8), 5)
 # One block a cell: a separable 3x3 and a skip, then two poolings.
-TINY = Architecture(Enas(1).decode([0, 0, 1, 4, 0, 2, 1, 3]), SKELETON)
+TINY = Architecture(Enas(1), Enas(1).decode([0, 0, 1, 4, 0, 2, 1, 3]), SKELETON)
 
 
 @st.composite
-def any_genotype(draw):
-    space = draw(st.just(NasBench201()) | st.builds(Enas, st.integers(1, 6)))
+def any_child(draw):
+    space = draw(
+        st.just(NasBench201())
+        | st.builds(Enas, st.integers(1, 6))
+        | st.builds(Darts, st.integers(1, 4))
+    )
     genes = draw(st.tuples(*(st.integers(0, count - 1) for count in space.choices)))
     assume(space.canonical(genes))
-    return space.decode(genes)
+    return space, space.decode(space.canonical(genes))
 
 
-@given(any_genotype())
-def test_any_genome_survives_the_file_format(genotype):
-    architecture = Architecture(genotype, SKELETON)
+@given(any_child())
+def test_any_genome_survives_the_file_format(child):
+    architecture = Architecture(*child, SKELETON)
     assert Architecture.from_json(json.loads(json.dumps(architecture.to_json()))) == architecture
 
 
-@settings(max_examples=15)
-@given(any_genotype(), st.integers(1, 2), st.sampled_from([1, 2, 4]), st.integers(1, 21))
-def test_cost_is_that_of_the_built_network(genotype, cells, stride, height):
-    architecture = Architecture(genotype, Skeleton(5, cells, stride, (2, height, 9), 7))
+@settings(max_examples=20)
+@given(any_child(), st.integers(1, 2), st.sampled_from([1, 2, 4]), st.integers(1, 21))
+def test_cost_is_that_of_the_built_network(child, cells, stride, height):
+    architecture = Architecture(*child, Skeleton(5, cells, stride, (2, height, 9), 7))
     network = architecture.build().eval()
     with FlopCounterMode(display=False) as counter:
         network(torch.rand(1, 2, height, 9))
@@ -83,18 +88,24 @@ def first_branch(content):
         (lambda c: c["genotype"]["normal"].update(block3=[]), "lacks block2"),
         (lambda c: c["genotype"]["normal"].clear(), "1 to 12 blocks"),
         (lambda c: c["genotype"].pop("reduction"), "'normal' and 'reduction'"),
-        (lambda c: c["network"].update(channels=0), "network.channels must be"),
-        (lambda c: c["network"].update(channels=10**6), "network.channels must be"),
-        (lambda c: c["network"].update(cells_per_stage="2"), "network.cells_per_stage must be"),
-        (lambda c: c["network"].update(stem_stride=3), "network.stem_stride must be"),
-        (lambda c: c["network"].update(input_shape=[8, 8]), "network.input_shape must be"),
+        (lambda c: c["network"].update(channels=0), "network.channels: .* greater than"),
+        (lambda c: c["network"].update(channels=10**6), "network.channels: .* less than"),
+        (lambda c: c["network"].update(cells_per_stage="2"), "network.cells_per_stage: .* integer"),
+        (
+            lambda c: c["network"].update(stem_stride=3),
+            "network.stem_stride: Input should be 1, 2, 4",
+        ),
+        (
+            lambda c: c["network"].update(input_shape=[8, 8]),
+            "network.input_shape.2: Field required",
+        ),
         (lambda c: c["network"].update(chanels=8), "did you mean channels"),
-        (lambda c: c.pop("network"), "network is missing"),
-        (lambda c: c.update(network=3), "network must be an object"),
-        (lambda c: c.update(space="darts"), "space 'darts' is not known"),
+        (lambda c: c.pop("network"), "network: Field required"),
+        (lambda c: c.update(network=3), "network: Input should be an object"),
+        (lambda c: c.update(space="os.system"), "space 'os.system' is not one of"),
         (lambda c: c.update(format=99), "upgrade evo-nas"),
         (lambda c: c.update(space="nasbench201"), "genotype must be a string like"),
-        (lambda c: c.update(limits={"params": "few"}), "limits must be numbers"),
+        (lambda c: c.update(limits={"params": "few"}), "limits.params: .* number"),
         (lambda c: c.pop("format"), "no 'format'"),
     ],
 )
@@ -124,4 +135,4 @@ def test_a_pasted_block_that_repeats_a_name_is_refused():
 
 def test_other_data_changes_the_input_the_classes_and_the_stem():
     adapted = TINY.adapted_to((1, 96, 128), 9)
-    assert adapted == Architecture(TINY.genotype, Skeleton(4, 1, 4, (1, 96, 128), 9))
+    assert adapted == Architecture(Enas(1), TINY.genotype, Skeleton(4, 1, 4, (1, 96, 128), 9))

@@ -11,8 +11,8 @@ import torch
 from evo_nas import cli
 from evo_nas.spaces import runtime
 from evo_nas.spaces.architecture import Architecture
-from evo_nas.spaces.network import Network
-from evo_nas.spaces.skeleton import Skeleton
+from evo_nas.spaces.enas.genotype import Enas
+from evo_nas.spaces.skeleton import CellBody, Skeleton
 from evo_nas.training.module import TrainingModule
 
 SMALL = "space.blocks=1 supernet.channels=2 network.channels=4 ga.population_size=3 ga.baselines=3"
@@ -25,13 +25,13 @@ def clock(monkeypatch):
     class Clock:
         now, step = 1000.0, 1.0
 
-    classify = Network.classify
+    each = CellBody.each
 
-    def timed(network, *arguments):
-        Clock.now += Clock.step if torch.is_grad_enabled() else 0.1
-        return classify(network, *arguments)
+    def timed(body, maps, genotypes):
+        Clock.now += len(genotypes) * (Clock.step if torch.is_grad_enabled() else 0.1)
+        return each(body, maps, genotypes)
 
-    monkeypatch.setattr(Network, "classify", timed)
+    monkeypatch.setattr(CellBody, "each", timed)
     monkeypatch.setattr(time, "perf_counter", lambda: Clock.now)
     monkeypatch.setattr(runtime, "latency_ms", lambda model: 1.0)
     return Clock
@@ -39,7 +39,7 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def start(npz, genotypes):
-    Architecture(genotypes(1, 1)[0], Skeleton(3, 1, 1, (3, 6, 10), 3)).save(Path("a.json"))
+    Architecture(Enas(1), genotypes(1, 1)[0], Skeleton(3, 1, 1, (3, 6, 10), 3)).save(Path("a.json"))
 
     def command(name, *overrides):
         own = SMALL.split() if name in ("search", "run") else ["architecture=a.json"]
@@ -118,6 +118,10 @@ def test_with_no_budget_the_time_is_foretold_and_the_seed_alone_fixes_the_work(
 
 def test_a_plan_of_another_command_or_a_damaged_one_is_refused(run, npz, start, refusal):
     run("search", *npz(), "out=a")
-    assert "no plan for evo-nas retrain" in refusal("retrain", "architecture=a.json", "plan=a")
+    assert "no plan for evo-nas retrain" in refusal(
+        "retrain", *npz(), "architecture=a.json", "plan=a"
+    )
     Path("bad.json").write_text(json.dumps(plan("a") | {"steps_per_epoch": [3, 0]}))
     assert "bad.json is damaged" in refusal("search", "plan=bad.json")
+    assert "is for other data: its list of classes" in refusal("search", "plan=a")
+    assert "the plan is for 6" in refusal("search", *npz(), "plan=a", "network.channels=8")

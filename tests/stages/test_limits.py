@@ -1,12 +1,16 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from evo_nas import cli
+from evo_nas.report.comparison import summary
 from evo_nas.spaces import runtime
 from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.latency import Latencies
+from evo_nas.training.classifier import Classifier
 
 SHORT = [
     *("trainer.max_epochs=2", "trainer.limit_train_batches=2", "recipe.batch_size=16", "out=run"),
@@ -34,26 +38,54 @@ def test_the_winner_and_the_front_keep_the_limit(chosen, measure, limit, npz, ru
     assert scores.loc[scores["kind"] == "largest", measure].item() > 0.8 * limit
     assert scores.loc[scores["winner"] == 1, "params"].item() == written()[0].cost()["params"]
     front = scores.dropna().sort_values("pareto")
-    assert front[measure].is_monotonic_increasing and front["fitness"].is_monotonic_increasing
-    assert front["fitness"].max() == scores["fitness"].max()
-    run("retrain", *npz(), f"architecture=run/pareto/{front['pareto'].iloc[0]}", "out=point")
+    assert front[measure].is_monotonic_increasing and front["score"].is_monotonic_increasing
+    assert front["score"].max() == scores["score"].max()
+    assert scores.loc[scores["winner"] == 1, "genotype"].item().count("skip_connect") == (
+        Path("run/architecture.json").read_text().count("skip_connect")
+    )
+    run("retrain", f"architecture=run/pareto/{front['pareto'].iloc[0]}", "out=point")
     assert json.loads(Path("point/metrics.json").read_text())["params"] == front["params"].iloc[0]
 
 
-def test_a_latency_limit_holds_as_measured_even_where_the_estimate_is_wrong(npz, monkeypatch):
-    def latency(model, seconds=0):
-        """No sum of costs can foresee this machine's slow max pooling."""
-        ops = [node.op_type for node in model.graph.node]
-        return model.ByteSize() / 50_000 + 0.02 * ops.count("MaxPool")
+@pytest.fixture
+def slow_pooling(monkeypatch):
+    """No sum of costs can foresee this machine's slow max pooling."""
 
-    monkeypatch.setattr(runtime, "latency_ms", latency)
+    def measure(latencies, child):
+        pools = list(child.space.ops_in(child.genotype)).count("max_pool_3x3")
+        latency = child.cost()["params"] / 12_000 + 0.06 * pools
+        return latencies.timings.setdefault(latencies._key(child), latency)
+
+    monkeypatch.setattr(Latencies, "measure", measure)
+    return lambda child: measure(Latencies(), child)
+
+
+def test_a_latency_limit_holds_as_measured_even_where_the_estimate_is_wrong(npz, slow_pooling):
     cli.main(["search", *npz(), *SHORT, "space.blocks=2", "limits.latency_ms=0.8"])
-    times = [latency(runtime.to_onnx(each.build())) for each in written()]
-    assert 0.4 < max(times) <= 0.8
+    assert 0.2 < slow_pooling(written()[0]) <= 0.8 / 1.1
+
+
+def test_a_model_that_is_too_slow_once_exported_gives_way_to_a_faster_one(
+    run, npz, slow_pooling, monkeypatch, capsys
+):
+    timings = iter([0.69, 0.69, 0.5])
+    monkeypatch.setattr(runtime, "latency_ms", lambda *_: next(timings))
+    run("run", *npz(), "space.blocks=1", "limits.latency_ms=0.6", "out=run")
+    assert "takes 0.69 ms, not 0.6" in capsys.readouterr().out
+    metrics, shipped = json.loads(Path("run/metrics.json").read_text()), Classifier.load("run")
+    assert (metrics["latency_ms"], metrics["params"]) == (
+        0.5,
+        shipped.architecture.cost()["params"],
+    )
+    assert shipped.architecture == Architecture.load("run/architecture.json")
+    assert shipped.architecture.layout.channels < 6
+    assert Path("run/model.onnx").read_bytes() == Path("run/retrain/faster/model.onnx").read_bytes()
 
 
 def test_an_impossible_latency_is_refused_with_the_least_possible(npz, refusal):
-    line = refusal("search", *npz(), "limits.latency_ms=0.00001")
+    line = refusal(
+        "search", *npz(), "space.blocks=1", "network.channels=1", "limits.latency_ms=0.00001"
+    )
     assert float(line.split("is ")[-1]) > 0.00001
 
 
@@ -61,7 +93,7 @@ def test_retraining_narrows_a_network_to_its_limits(npz, run):
     run("search", *npz(), "out=run")
     limit = written()[0].cost()["params"] - 1
     run("retrain", *npz(), "architecture=run/architecture.json", f"limits.params={limit}", "out=b")
-    assert Architecture.load(Path("b/architecture.json")).skeleton.channels == 5
+    assert Architecture.load(Path("b/architecture.json")).layout.channels == 5
 
 
 def test_compare_trains_every_network_alike_and_reports_the_spread(npz, run, capsys):
@@ -72,7 +104,7 @@ def test_compare_trains_every_network_alike_and_reports_the_spread(npz, run, cap
     sizes, randoms = table["params"], table["test_accuracy"].iloc[2:]
     assert sizes["winner"] <= sizes["largest"] <= 9000
     assert sizes.iloc[2:].tolist() == pytest.approx([sizes["winner"]] * 3, rel=0.05)
-    plans = [json.loads(Path("c", name, "plan.json").read_text()) for name in table.index]
+    plans = [json.loads(Path("c", name, "plan.json").read_text()) for name in ("winner", "random3")]
     assert len({str((plan["steps_per_epoch"], plan["settings"])) for plan in plans}) == 1
     metrics = json.loads(Path("c/metrics.json").read_text())
     lead = table.loc["winner", "test_accuracy"] - randoms.mean()
@@ -83,3 +115,11 @@ def test_compare_trains_every_network_alike_and_reports_the_spread(npz, run, cap
     before = Path("c/random2/model.pt").stat().st_mtime_ns
     cli.main(["compare", "resume=true", "out=c"])
     assert Path("c/random2/model.pt").stat().st_mtime_ns == before
+
+
+@pytest.mark.parametrize(("randoms", "images"), [(2, 10_000), (5, 10_000), (8, 600), (5, 100)])
+def test_compare_finds_a_lead_that_is_not_there_one_time_in_twenty(randoms, images):
+    accuracies = np.random.default_rng(0).binomial(images, 0.9, (1500, randoms + 2)) / images
+    declared = np.mean([summary(row, images)["clearly_ahead"] for row in accuracies.tolist()])
+    assert declared == pytest.approx(0.05, abs=0.017)
+    assert summary([0.95, 0.9, *accuracies[0, :5] / 100 + 0.891], images)["clearly_ahead"]

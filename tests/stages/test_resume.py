@@ -14,13 +14,14 @@ from evo_nas import cli, storage
 from evo_nas.errors import InputError
 from evo_nas.search import dashboard
 from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.enas.genotype import Enas
 from evo_nas.spaces.skeleton import Skeleton
 from evo_nas.training.module import TrainingModule
 
 
 @pytest.fixture
 def start(run, npz, genotypes):
-    Architecture(genotypes(1)[0], Skeleton(4, 1, 1, (3, 6, 10), 3)).save(Path("a.json"))
+    Architecture(Enas(3), genotypes(1)[0], Skeleton(4, 1, 1, (3, 6, 10), 3)).save(Path("a.json"))
 
     def command(name, *overrides):
         run(name, *npz(), *(["architecture=a.json"] if name == "retrain" else []), *overrides)

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from evo_nas.config.schema import RetrainConfig, TrainerConfig
+from evo_nas.config.schema import DataConfig, RetrainConfig, TrainerConfig
 from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.enas.genotype import Enas
 from evo_nas.spaces.skeleton import Skeleton
 from evo_nas.stages.retrain import retrain
 from evo_nas.training.classifier import Classifier
@@ -18,7 +19,9 @@ SCRIPT = Path(__file__).parents[2] / "scripts" / "retrain.py"
 
 @pytest.fixture(autouse=True)
 def architecture(isolated, genotypes):
-    Architecture(genotypes(1)[0], Skeleton(12, 1, 1, (3, 32, 32), 100)).save(Path("a.json"))
+    Architecture(Enas(3), genotypes(1)[0], Skeleton(12, 1, 1, (3, 32, 32), 100)).save(
+        Path("a.json")
+    )
 
 
 def metrics(folder):
@@ -26,7 +29,11 @@ def metrics(folder):
 
 
 def test_it_learns_the_digits_with_an_architecture_from_other_data():
-    result = retrain(RetrainConfig(architecture="a.json", trainer=TrainerConfig(max_epochs=8)))
+    result = retrain(
+        RetrainConfig(
+            data=DataConfig("digits"), architecture="a.json", trainer=TrainerConfig(max_epochs=8)
+        )
+    )
     assert result.metrics["test_accuracy"] > 0.93
     assert result.classifier.network.skeleton == Skeleton(12, 1, 1, (1, 8, 8), 10)
 
@@ -63,13 +70,13 @@ def test_the_papers_preset_widens_the_network_and_trains_on_every_image(run, npz
         "trainer.max_epochs=1",
         "recipe.batch_size=256",
     )
-    assert Architecture.load(Path("run/architecture.json")).skeleton.channels == 48
+    assert Architecture.load(Path("run/architecture.json")).layout.channels == 48
     assert json.loads(Path("run/plan.json").read_text())["steps_per_epoch"] == [1]
     assert "validation_accuracy" not in metrics("run")
 
 
 def test_the_script_is_the_command_and_prints_no_library_noise():
-    options = ["architecture=a.json", "out=run", "trainer.max_epochs=1"]
+    options = ["architecture=a.json", "data=digits", "out=run", "trainer.max_epochs=1"]
     done = subprocess.run(
         [sys.executable, SCRIPT, *options, "trainer.enable_progress_bar=false"],
         capture_output=True,
@@ -82,8 +89,28 @@ def test_the_script_is_the_command_and_prints_no_library_noise():
 
 def test_a_network_trained_for_a_few_steps_predicts_as_it_trained(run, npz, arrays):
     plain = [f"recipe.{key}=0" for key in ("drop_path", "cutout", "shift")]
-    short = ("trainer.max_epochs=2", "recipe.batch_size=162", "recipe.learning_rate=1e-6")
+    short = ("trainer.max_epochs=2", "recipe.batch_size=180", "recipe.learning_rate=1e-6")
     run("retrain", *npz(), "architecture=a.json", "out=run", *plain, *short)
     network = Classifier.load("run/model.pt").network
     images = torch.from_numpy(arrays["x_train"]).permute(0, 3, 1, 2) / 255
     torch.testing.assert_close(network(images), network.train()(images), atol=0.1, rtol=0)
+
+
+def test_with_no_data_it_takes_the_searchs_or_stops(run, npz, refusal):
+    assert "add data=" in refusal("retrain", "architecture=a.json")
+    run("search", *npz(x_test=None, y_test=None), "data.split_seed=4", "out=search")
+    run("retrain", "architecture=search/architecture.json", "out=run")
+    inputs = [
+        json.loads(Path(each, "plan.json").read_text())["inputs"] for each in ("search", "run")
+    ]
+    assert inputs[0].items() <= inputs[1].items()
+
+
+@pytest.mark.parametrize(
+    ("options", "steps"), [([], 180 // 9), (["train_on_validation=false"], 162 // 9)]
+)
+def test_it_trains_on_the_validation_images_too(options, steps, run, npz):
+    whole = "trainer.limit_train_batches=null", "recipe.batch_size=9", "trainer.max_epochs=1"
+    run("retrain", *npz(), "architecture=a.json", "network.channels=2", "out=run", *whole, *options)
+    assert json.loads(Path("run/plan.json").read_text())["steps_per_epoch"] == [steps]
+    assert ("validation_accuracy" in metrics("run")) == bool(options)

@@ -21,7 +21,7 @@ ROOT = "my photos, [v=2] (é) ~"
 def test_a_folder_becomes_a_model_that_ships(run, photos, arrays, capsys):
     data = photos(ROOT, CLASSES)
     shutil.copy(Path(ROOT, CLASSES[0], "0.png"), "stranger.png")
-    run("run", *data, "out=out", "trainer.max_epochs=12", "search.max_epochs=2")
+    run("run", *data, "out=out", "trainer.max_epochs=12", "search.max_epochs=4")
     assert "Next: evo-nas predict model=out" in capsys.readouterr().out
     metrics = json.loads(Path("out/metrics.json").read_text())
     assert metrics["test_accuracy_low"] < 0.9 < metrics["test_accuracy"]
@@ -55,7 +55,15 @@ def test_a_folder_becomes_a_model_that_ships(run, photos, arrays, capsys):
 
 def test_the_report_shows_the_mistakes_among_many_classes(run, npz, arrays):
     data = npz(y_train=np.arange(180) % 30, y_test=np.arange(30))
-    run("run", *data, "out=out", "space=nasbench201", "trainer.max_epochs=1", "ga.finalists=0")
+    run(
+        "run",
+        *data,
+        "out=out",
+        "space=nasbench201",
+        "space.blocks=null",
+        "trainer.max_epochs=1",
+        "ga.finalists=0",
+    )
     page = Path("out/report.html").read_text()
     assert page.count("taken for") == 24
     assert 'alt="Confusion matrix"' in page
@@ -77,9 +85,15 @@ def test_resuming_skips_what_is_finished_and_ends_as_a_whole_run(run, npz, monke
     searched = Path("parts/search/architecture.json").stat().st_mtime_ns
     cli.main(["run", "resume=true", "out=parts"])
     assert Path("parts/model.onnx").read_bytes() == Path("whole/model.onnx").read_bytes()
+    assert Path("parts/search/architecture.json").stat().st_mtime_ns == searched
     retrained = Path("parts/retrain/model.pt").stat().st_mtime_ns
+    Path("parts/search/scores.csv").write_text("")
     cli.main(["run", "resume=true", "out=parts"])
     assert Path("parts/retrain/model.pt").stat().st_mtime_ns == retrained
+    assert (
+        Path("parts/search/scores.csv").read_text() == Path("whole/search/scores.csv").read_text()
+    )
+    searched = Path("parts/search/architecture.json").stat().st_mtime_ns
     cli.main(["run", "resume=true", "out=parts", "trainer.max_epochs=5"])
     assert len(pd.read_csv("parts/retrain/history.csv")) == 5
     assert Path("parts/search/architecture.json").stat().st_mtime_ns == searched
@@ -105,16 +119,15 @@ def test_a_grey_model_exports_and_names_the_files_it_cannot_label(
     run("search", *data, "out=search")
     run("retrain", *data, "architecture=search/architecture.json", "out=model")
     run("export", "model=model")
-    run("export", "model=model/model.pt", "out=release")
-    assert Path("model/model.onnx").read_bytes() == Path("release/model.onnx").read_bytes()
+    shutil.copytree("model", "release")
     cli.main(["retrain", "resume=true", "out=model", "trainer.max_epochs=4"])
-    run("export", "model=model", "out=longer")
+    shutil.copytree("model", "folder.onnx")
+    run("export", "model=folder.onnx", "out=longer")
     exported = [Path(each, "model.onnx").read_bytes() for each in ("model", "longer", "release")]
     assert exported[0] == exported[1] != exported[2]
     assert "give the run's folder" in refusal("predict", "model=model/model.onnx", "input=new")
-    shutil.copytree("model", "folder.onnx")
-    run("export", "model=folder.onnx", "out=copied")
-    assert Path("copied/model.onnx").read_bytes() == exported[0]
+    assert "may be of another model" in refusal("export", "model=model", "out=release")
+    assert Path("release/model.onnx").read_bytes() == exported[2]
     Path("new").mkdir()
     Image.new("RGB", (50, 70), "red").save("new/good.jpg")
     Path("new/bad.jpg").touch()

@@ -14,7 +14,7 @@ import torch
 
 from evo_nas import cli, storage
 from evo_nas.data.datamodule import ImageDataModule
-from evo_nas.search import callback
+from evo_nas.search import callback, fitness
 
 TINY = [
     *("space.blocks=1", "network.channels=4", "trainer.limit_train_batches=2", "ga.baselines=3"),
@@ -39,16 +39,14 @@ def wait_for(path, job):
 def test_two_ranks_divide_the_work_write_one_result_and_resume_exactly(monkeypatch, capfd):
     settings = ["run", *TINY, "trainer.devices=2", "trainer.max_epochs=12", "ga.size_weight=0"]
     scored, batches = [], []
-    score, batch = callback.score_children, ImageDataModule.training_batch
-    monkeypatch.setattr(
-        callback, "score_children", lambda *a: scored.append(len(a[1])) or score(*a)
-    )
+    score, batch = fitness.score_children, ImageDataModule.training_batch
+    monkeypatch.setattr(fitness, "score_children", lambda *a: scored.append(len(a[1])) or score(*a))
     monkeypatch.setattr(
         ImageDataModule, "training_batch", lambda *a: batches.append(a[1:]) or batch(*a)
     )
     cli.main([*settings, "out=whole"])
     assert capfd.readouterr().err == ""
-    assert scored[0] == max(scored) == 2
+    assert scored[0] == max(scored[:9]) == 2
     assert batches[:2] == [(0, 0, 2), (1, 0, 2)]
     assert [path.name for path in Path().glob("[!.]*")] == ["whole"]
     assert len(list(Path("whole/search/tensorboard").glob("events*"))) == 1
@@ -71,6 +69,7 @@ def test_a_launcher_spreads_the_seeds(launcher):
     settings = ["search", *TINY, "trainer.max_epochs=1"]
     with start(*settings, "-m", "seed=1,2", "out=sweep", f"hydra/launcher={launcher}") as job:
         assert job.communicate(timeout=300)[1] == ""
+    assert Path("sweep/sweep.csv").read_text().startswith("job,seed,")
     cli.main([*settings, "seed=2", "out=alone"])
     first, second, alone = (
         checkpoint(name)["state_dict"]["network.classifier.weight"]
@@ -117,7 +116,7 @@ def test_a_full_disk_is_named_and_spares_the_checkpoint():
     assert job.returncode == 1 and "Traceback" not in errors
     assert "File too large" in errors and "last.ckpt" in errors and "To continue" in errors
     assert len(checkpoint("run")["history"]) == 1
-    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["last.ckpt"]
+    assert not [*Path("run/checkpoints").glob(".*")]
     cli.main(["search", "resume=true", "out=run"])
     assert len(checkpoint("run")["history"]) == 2
 

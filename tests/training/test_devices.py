@@ -10,11 +10,11 @@ from torch.utils._pytree import tree_leaves
 
 from evo_nas.data.augment import augment
 from evo_nas.data.images import ImageSet
-from evo_nas.kernels.compiled import CompiledKernels
-from evo_nas.kernels.plain import PlainKernels
+from evo_nas.spaces.enas.genotype import Enas
 from evo_nas.spaces.network import Network
 from evo_nas.spaces.skeleton import Skeleton
 from evo_nas.stages import fitting
+from evo_nas.training.compiling import compile_ops
 from evo_nas.training.optimizers import make_optimizer
 
 SKELETON = Skeleton(4, 1, 1, (3, 6, 10), 3)
@@ -37,6 +37,7 @@ class MetaGenerator(torch.Generator):
 
 def test_a_step_reads_nothing_back_and_makes_nothing_off_the_device(space, children):
     supernet = Network(SKELETON, space).to(META)
+    supernet.set_noise(0.1, 0.1)
     images = ImageSet(
         torch.empty(64, 6, 10, 3, dtype=torch.uint8, device=META), torch.arange(64, device=META)
     )
@@ -49,7 +50,7 @@ def test_a_step_reads_nothing_back_and_makes_nothing_off_the_device(space, child
             inputs, labels = images.batch(torch.arange(32, device=META), META)
             fill, generator = torch.zeros(3, device=META), MetaGenerator()
             inputs = augment(inputs, fill, generator, shift=0.2, flip=True, cutout=0.2)
-            logits = supernet(inputs, child, supernet.draw_noise(32, 0.1, 0.1, generator))
+            logits = supernet(inputs, child)
             F.cross_entropy(logits, labels).backward()
             for optimizer in optimizers:
                 optimizer.step()
@@ -70,12 +71,12 @@ def graphs():
     torch.compiler.reset()
 
 
-def test_compiled_ops_match_eager_ones_and_new_children_compile_nothing(space, children, graphs):
-    eager, images = Network(SKELETON, space), torch.rand(8, 3, 6, 10)
+def test_compiled_ops_match_eager_ones_and_new_children_compile_nothing(genotypes, graphs):
+    eager, images = Network(SKELETON, Enas(3)), torch.rand(8, 3, 6, 10)
     compiled = copy.deepcopy(eager)
-    eager.fixed_kernels, compiled.fixed_kernels = PlainKernels(), CompiledKernels(graphs)
+    compile_ops(compiled, graphs)
     counts = []
-    for child in children(40):
+    for child in genotypes(40):
         losses = [network(images, child).square().sum() for network in (eager, compiled)]
         assert torch.equal(*losses)
         torch.autograd.backward(losses)

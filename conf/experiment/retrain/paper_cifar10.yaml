@@ -1,5 +1,7 @@
 # @package _global_
-train_on_validation: true
+defaults:
+  - /experiment/paper_recipe@recipe: common
+
 trainer:
   max_epochs: 600
 recipe:

@@ -1,7 +1,6 @@
 # @package _global_
 # A little under the ten minutes, since a budget may be overrun by a few percent.
 budget: 570s
-train_on_validation: true
 ga:
   scoring_batch_size: 500
 search:

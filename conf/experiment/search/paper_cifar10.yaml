@@ -1,14 +1,9 @@
 # @package _global_
-trainer:
-  max_epochs: 320
 supernet:
   channels: 20
   cells_per_stage: 2
   scale: 1.0
   near_identity: false
-recipe:
-  learning_rate: 0.1
-  drop_path: 0.0
 ga:
   population_size: 20
   generation_size: 20

@@ -4,5 +4,3 @@ defaults:
 
 supernet:
   channels: 48
-recipe:
-  batch_size: 128

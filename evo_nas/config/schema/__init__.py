@@ -1,6 +1,6 @@
 """Every setting of every command, with its default. conf/ holds the presets that override them."""
 
-from evo_nas.config.schema.common import CommandConfig, RunConfig
+from evo_nas.config.schema.common import CommandConfig, OwnSpaceConfig, RunConfig
 from evo_nas.config.schema.images import IN_MEMORY, DataConfig, PredictConfig, SourceConfig
 from evo_nas.config.schema.rows import (
     CodingConfig,
@@ -13,6 +13,7 @@ from evo_nas.config.schema.rows import (
     TensorRunConfig,
 )
 from evo_nas.config.schema.training import (
+    AS_FOUND,
     CompareConfig,
     ExportConfig,
     GAConfig,
@@ -31,6 +32,7 @@ from evo_nas.config.schema.training import (
 )
 
 __all__ = [
+    "AS_FOUND",
     "IN_MEMORY",
     "CodingConfig",
     "CommandConfig",
@@ -44,6 +46,7 @@ __all__ = [
     "LimitsConfig",
     "OperatorConfig",
     "OptionalTableConfig",
+    "OwnSpaceConfig",
     "PipelineConfig",
     "PredictConfig",
     "RecipeConfig",

@@ -1,6 +1,7 @@
 """What every command has."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from evo_nas.config.fields import (
     setting,
@@ -18,3 +19,9 @@ class CommandConfig:
 class RunConfig(CommandConfig):
     resume: bool = setting(False, "continue the run in out", resumable=True)
     seed: int = setting(0, "fixes every random draw but the splits")
+
+
+@dataclass(kw_only=True)
+class OwnSpaceConfig:
+    _target_: str | None = setting(None, "a space of your own, as MODULE.NAME", code=True)
+    arguments: dict[str, Any] | None = setting(None, "its keywords, as {KEY:VALUE}")

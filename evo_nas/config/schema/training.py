@@ -1,6 +1,6 @@
 """The settings of searching, retraining and exporting."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 from evo_nas import limits
 from evo_nas.config.fields import (
@@ -14,12 +14,13 @@ from evo_nas.config.fields import (
     section,
     setting,
 )
-from evo_nas.config.schema.common import DEVICES, CommandConfig, RunConfig
-from evo_nas.config.schema.images import DataConfig
+from evo_nas.config.schema.common import DEVICES, CommandConfig, OwnSpaceConfig, RunConfig
+from evo_nas.config.schema.images import IN_MEMORY, SOURCES, DataConfig
 
+AS_FOUND = "as_found"
 _CHANNELS = Interval(1, limits.MOST_CHANNELS)
 _CELLS = Interval(1, limits.MOST_CELLS_PER_STAGE)
-_SPACES = ("enas", "nasbench201")
+_SPACES = ("enas", "nasbench201", "darts")
 _PRECISIONS = ("auto", "32", "32-true", "bf16-mixed", "16-mixed")
 
 
@@ -77,12 +78,15 @@ class GAConfig:
     size_weight: float = setting(1.0, "of size in the fitness, the score's being 1", Interval(0, 8))
     baselines: int = setting(24, "random architectures scored beside the winner", Interval(2, 1000))
     finalists: int | None = setting(None, "in the final round; null: up to 16", Interval(0, 256))
+    fitness_function: str | None = setting(None, "your own, as MODULE.NAME", code=True)
 
 
 @dataclass
-class SpaceConfig:
+class SpaceConfig(OwnSpaceConfig):
     name: str = setting("enas", "the search space; set it with space=NAME", _SPACES)
-    blocks: int = setting(5, "blocks an ENAS cell", Interval(1, limits.MOST_BLOCKS))
+    blocks: int | None = setting(
+        None, "of a cell; null: 5, or 4 in darts", Interval(1, limits.MOST_BLOCKS)
+    )
 
 
 @dataclass
@@ -110,9 +114,11 @@ class LimitsConfig:
     params: float | None = setting(None, "most parameters of the final network", POSITIVE)
     macs: float | None = setting(None, "most multiply-adds for one image", POSITIVE)
     latency_ms: float | None = setting(None, "in onnxruntime here, for one image", POSITIVE)
+    cost: float | None = setting(None, "the most that cost_function may return", POSITIVE)
+    cost_function: str | None = setting(None, "your own, as MODULE.NAME", code=True)
 
     def given(self) -> dict[str, float]:
-        return {measure: cap for measure, cap in vars(self).items() if cap is not None}
+        return {measure: cap for measure, cap in vars(self).items() if isinstance(cap, int | float)}
 
     def as_settings(self) -> dict[str, float]:
         return {f"limits.{measure}": cap for measure, cap in self.given().items()}
@@ -127,6 +133,7 @@ class TrainingConfig(RunConfig):
     budget: str | None = setting(None, "wall-clock time: 90s, 15m, 2h", DURATION, resumable=True)
     plan: str | None = setting(None, "repeat the work of this plan.json", path=True)
     limits: LimitsConfig = section(LimitsConfig)
+    preset: str | None = setting(None, "a record of experiment=NAME", resumable=True)
 
 
 @dataclass
@@ -142,10 +149,19 @@ class SearchConfig(TrainingConfig):
 
 
 @dataclass
+class FoundDataConfig(DataConfig):
+    name: str = setting(
+        AS_FOUND, "the source; as_found: the search's", (AS_FOUND, *SOURCES, IN_MEMORY)
+    )
+
+
+@dataclass
 class RetrainConfig(TrainingConfig):
+    data: DataConfig = section(FoundDataConfig)
     architecture: str | None = setting(None, "the architecture.json to train", path=True)
-    train_on_validation: bool = setting(False, "also train on the validation images")
+    train_on_validation: bool = setting(True, "also train on the validation images")
     network: ResizeConfig = section(ResizeConfig)
+    space: OwnSpaceConfig = field(default_factory=OwnSpaceConfig, kw_only=True)
 
 
 @dataclass
@@ -172,10 +188,11 @@ class PipelineConfig(TrainingConfig):
     supernet: SupernetConfig = section(SupernetConfig)
     network: SizeConfig = section(SizeConfig)
     search: SearchStageConfig = section(SearchStageConfig)
-    train_on_validation: bool = setting(False, "also retrain on the validation images")
+    train_on_validation: bool = setting(True, "also retrain on the validation images")
 
 
 @dataclass
 class ExportConfig(CommandConfig):
     out: str | None = setting(None, "the folder for model.onnx; null: the model's", path=True)
     model: str | None = setting(None, "a model.pt, or the run that holds one", path=True)
+    space: OwnSpaceConfig = section(OwnSpaceConfig)

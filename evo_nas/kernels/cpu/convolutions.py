@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from evo_nas.kernels.cpu import dense, norm, pointwise, separable, winograd
 from evo_nas.kernels.cpu.buffers import new_maps
@@ -15,6 +16,18 @@ from evo_nas.kernels.cpu.simd import LANES, Array
 
 _ABSENT = np.empty((0, 0, 0, 0, LANES), np.float32)
 _UNTRACKED = np.empty(0, np.float32)
+
+
+class Norm(NamedTuple):
+    """The arguments of torch's `batch_norm`."""
+
+    scale: Tensor
+    bias: Tensor
+    means: Tensor | None
+    variances: Tensor | None
+    from_batch: bool
+    momentum: float
+    eps: float
 
 
 class Convolved(NamedTuple):
@@ -32,16 +45,17 @@ class Convolved(NamedTuple):
             [term(self.values)], lambda grad: backward(table([grad])), self.inputs, self.weights
         )
 
-    def normalised(self, layer: nn.BatchNorm2d, images: int, present: Array, keep: Array) -> Maps:
+    def normalised(self, layer: Norm, images: int, present: Array) -> Callable[[Array], Maps]:
         """`present` is 1 in the lanes that hold an image, and `keep` scales each lane's result."""
         values, sums, convolution_backward, inputs, weights = self
-        scale, bias, (from_batch, *running) = layer.weight, layer.bias, _tracking(layer)
+        scale, bias, means, variances, from_batch, momentum, eps = layer
         count = images * values.shape[1] * values.shape[3] if from_batch else 0
+        running = (_UNTRACKED if each is None else _array(each) for each in (means, variances))
         statistics = norm.statistics_of(
-            sums, count, layer.eps, _array(scale), _array(bias), *running
+            sums, count, eps, _array(scale), _array(bias), float(momentum), *running
         )
 
-        def backward(grad: Term) -> Gradients:
+        def backward(keep: Array, grad: Term) -> Gradients:
             if (sums := grad.sums) is None:
                 sums = _new_sums(values)
                 norm.gradient_sums(values, statistics, keep, grad.values, sums)
@@ -53,25 +67,19 @@ class Convolved(NamedTuple):
             of_inputs, of_weights = convolution_backward(table(terms))
             return of_inputs, [*of_weights, *map(torch.from_numpy, (grad_scale, grad_bias))]
 
-        result = term(values, keep=keep, extra=statistics)
-        return Maps([result], backward, inputs, (*weights, scale, bias))
+        def scaled(keep: Array) -> Maps:
+            result = term(values, keep=keep, extra=statistics)
+            return Maps([result], partial(backward, keep), inputs, (*weights, scale, bias))
 
-
-def _tracking(layer: nn.BatchNorm2d) -> tuple[bool, float, Array, Array]:
-    """Whether to use the batch's statistics, the momentum, and the running means and variances."""
-    means, variances, momentum = layer.running_mean, layer.running_var, layer.momentum
-    if means is None or variances is None or (layer.training and not layer.track_running_stats):
-        return True, 0.0, _UNTRACKED, _UNTRACKED
-    if layer.training and layer.num_batches_tracked is not None:
-        batches = layer.num_batches_tracked.add_(1)
-        momentum = 1 / int(batches) if momentum is None else momentum
-    return layer.training, float(momentum or 0), _array(means), _array(variances)
+        return scaled
 
 
 def _array(tensor: Tensor) -> Array:
-    if tensor.dtype != torch.float32:
-        raise TypeError(f"a float32 network holds a tensor of {tensor.dtype}")
     return tensor.contiguous().numpy(force=True)
+
+
+def _matrix(weight: Tensor) -> Array:
+    return _array(weight).reshape(weight.shape[0], -1)
 
 
 def _floor(relu: bool) -> float:
@@ -86,13 +94,13 @@ def _by_worker(weight: Array) -> Array:
     return np.empty((torch.get_num_threads(), *weight.shape), np.float32)
 
 
-def _total(by_worker: Array) -> Tensor:
-    return torch.from_numpy(np.add.reduce(by_worker))
+def _total(by_worker: Array, weight: Tensor) -> Tensor:
+    return torch.from_numpy(np.add.reduce(by_worker).reshape(weight.shape))
 
 
-def convolve_pointwise(inputs: Sequence[Maps], weights: Sequence[Tensor], relu: bool) -> Convolved:
+def convolve_pointwise(inputs: Sequence[Maps], weight: Tensor, relu: bool) -> Convolved:
     blocks, height, _, width, _ = shape = inputs[0].shape
-    terms, matrix = [maps.terms for maps in inputs], np.hstack([*map(_array, weights)])
+    terms, matrix = [maps.terms for maps in inputs], _matrix(weight)
     out = new_maps(blocks, height, len(matrix), width, LANES)
     pointwise.pointwise(table(*terms), matrix, _floor(relu), out, sums := _new_sums(out))
 
@@ -102,14 +110,14 @@ def convolve_pointwise(inputs: Sequence[Maps], weights: Sequence[Tensor], relu: 
         pointwise.pointwise_backward(
             table(*terms), matrix, _floor(relu), grad, grads[0].values, addresses, by_worker
         )
-        return grads, [*map(_total, np.split(by_worker, len(terms), 2))]
+        return grads, [_total(by_worker, weight)]
 
-    return Convolved(out, sums, backward, inputs, weights)
+    return Convolved(out, sums, backward, inputs, [weight])
 
 
 def convolve_dense(maps: Maps, weight: Tensor, relu: bool, stride: int) -> Convolved:
     blocks, height, channels, width, _ = shape = maps.shape
-    terms, matrix, needed = maps.as_one_term(), _array(weight), maps.requires_grad
+    terms, matrix, needed = maps.as_one_term(), _matrix(weight), maps.requires_grad
     out = new_maps(blocks, -(-height // stride), len(matrix), -(-width // stride), LANES)
     in_patches = stride == 1 and winograd.pays(height, width, channels, len(matrix))
 
@@ -125,14 +133,14 @@ def convolve_dense(maps: Maps, weight: Tensor, relu: bool, stride: int) -> Convo
         grad_maps = new_maps(*shape) if needed or in_patches else _ABSENT
         kernel = winograd.winograd_backward if in_patches else dense.dense_backward
         kernel(*operands(), grad, grad_maps, by_worker := _by_worker(matrix))
-        return [term(grad_maps)], [_total(by_worker)]
+        return [term(grad_maps)], [_total(by_worker, weight)]
 
     return Convolved(out, sums, backward, [maps], [weight])
 
 
 def convolve_separable(maps: Maps, filters: Tensor, weight: Tensor, inner: bool) -> Convolved:
-    """`inner` maps come straight from a BatchNorm, and nothing else reads them."""
-    terms, taps, matrix = maps.as_one_term(), _array(filters), _array(weight)
+    """`inner` maps come straight from a BatchNorm, whose gradient needs sums that this takes."""
+    terms, taps, matrix = maps.as_one_term(), _array(filters), _matrix(weight)
     out = new_maps(*maps.shape)
     separable.separable(table(terms), taps, matrix, out, sums := _new_sums(out))
 
@@ -140,6 +148,8 @@ def convolve_separable(maps: Maps, filters: Tensor, weight: Tensor, inner: bool)
         grad_maps, by_worker = new_maps(*out.shape), (_by_worker(taps), _by_worker(matrix))
         sums = _new_sums(grad_maps if inner else _ABSENT)
         separable.separable_backward(table(terms), taps, matrix, grad, grad_maps, *by_worker, sums)
-        return [term(grad_maps, sums=sums if inner else None)], [*map(_total, by_worker)]
+        return [term(grad_maps, sums=sums if inner else None)], [
+            *map(_total, by_worker, (filters, weight), strict=True)
+        ]
 
     return Convolved(out, sums, backward, [maps], [filters, weight])

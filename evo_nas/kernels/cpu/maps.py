@@ -116,9 +116,7 @@ class Maps:
             self.values()
         return self.terms
 
-    def __add__(self, other: Maps | None) -> Maps:
-        if other is None:
-            return self
+    def __add__(self, other: Maps) -> Maps:
         while len(self.terms) + len(other.terms) > _MOST_TERMS:
             max(self, other, key=lambda maps: len(maps.terms)).values()
         return Maps(self.terms + other.terms, _to_both, (self, other))
@@ -148,8 +146,8 @@ class _Network(Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError(
-                "the CPU kernels have no second derivatives: for create_graph=True, "
-                "set network.fixed_kernels = evo_nas.kernels.plain.PlainKernels()"
+                "a training step on the CPU kernels has no second derivatives: "
+                "for create_graph=True, take the loss from a call of the network itself"
             )
         # Reading them has torch refuse a second pass, and weights that have changed since.
         _ = ctx.saved_tensors

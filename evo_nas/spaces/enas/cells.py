@@ -1,165 +1,90 @@
 """ENAS's stages. One class serves the supernet and the stand-alone network."""
 
-from collections.abc import Sequence
-
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from evo_nas.kernels import AnyMaps, Kernels
-from evo_nas.kernels.plain import Half
-from evo_nas.spaces.enas.genotype import (
-    CELL_INPUTS,
-    FILTER_SIZES,
-    OPS,
-    Branch,
-    CellGenotype,
-    Enas,
-    EnasGenotype,
-    loose_ends,
-    reads_older,
-)
-from evo_nas.spaces.skeleton import NormFactory, Skeleton, lean_to_identity, new_weight, quieten
+from evo_nas.spaces.blocks import CELL_INPUTS, BlockGenotype, BlockSpace, CellGenotype, branch_key
+from evo_nas.spaces.ops import Choices, DropPath, convolution, halve
+from evo_nas.spaces.skeleton import Skeleton
 
 
-def _key(position: int, branch: Branch) -> str:
-    return f"branch{position}_node{branch.source}_{branch.op}"
+def loose_ends(cell: CellGenotype) -> list[int]:
+    """The blocks that no other block reads, as node numbers."""
+    read = {branch.source for block in cell for branch in block}
+    return [node for node in range(CELL_INPUTS, CELL_INPUTS + len(cell)) if node not in read]
 
 
-class SeparableConv(nn.Module):
-    """(ReLU, depthwise, pointwise, BatchNorm) twice."""
-
-    def __init__(self, channels: int, size: int, norm: NormFactory) -> None:
-        super().__init__()
-        self.depthwise1 = new_weight(channels, 1, size, size)
-        self.pointwise1 = new_weight(channels, channels)
-        self.norm1 = norm(channels)
-        self.depthwise2 = new_weight(channels, 1, size, size)
-        self.pointwise2 = new_weight(channels, channels)
-        self.norm2 = norm(channels)
-
-    def start_near_identity(self) -> None:
-        for weight in (self.depthwise1, self.depthwise2):
-            lean_to_identity(weight.flatten(2))
-        for weight in (self.pointwise1, self.pointwise2):
-            lean_to_identity(weight[..., None])
-        quieten(self.norm2)
-
-    def forward(
-        self, kernels: Kernels, maps: AnyMaps, keep: Tensor | None, addend: AnyMaps | None
-    ) -> AnyMaps:
-        first = Half(self.depthwise1, self.pointwise1, self.norm1)
-        second = Half(self.depthwise2, self.pointwise2, self.norm2)
-        return kernels.separable(maps, first, second, keep, addend)
+def reads_older(cell: CellGenotype) -> bool:
+    return any(branch.source == 0 for block in cell for branch in block)
 
 
 class Reduction(nn.Module):
     """Halve the size and double the channels."""
 
-    def __init__(self, channels: int, norm: NormFactory) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        self.pointwise = new_weight(2 * channels, channels)
-        self.norm = norm(2 * channels)
+        self.pointwise = convolution(channels, 2 * channels)
+        self.norm = nn.BatchNorm2d(2 * channels)
 
-    def forward(self, kernels: Kernels, maps: AnyMaps) -> AnyMaps:
-        halved: AnyMaps = kernels.halve(maps)
-        return kernels.pointwise_norm([halved], [self.pointwise], self.norm)
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.norm(self.pointwise(halve(maps)))
 
 
 class EnasCell(nn.Module):
-    """Holds the weights of one genotype or, given a number of blocks, of every genotype.
-
-    Each candidate has tensors of its own, never a slice of a shared one, so that a candidate which
-    was not sampled has no gradient and the optimiser leaves it alone.
-    """
+    """Holds the weights of one genotype or, given None, of every genotype."""
 
     def __init__(
-        self, channels: int, held: CellGenotype | int, norm: NormFactory, reduces: bool
+        self, space: BlockSpace, channels: int, held: CellGenotype | None, reduces: bool
     ) -> None:
         super().__init__()
-        if isinstance(held, int):
-            outputs: Sequence[int] = range(CELL_INPUTS, CELL_INPUTS + held)
-            branches = [
-                (position, Branch(source, op))
-                for position in range(2 * held)
-                for source in range(CELL_INPUTS + position // 2)
-                for op in OPS
-            ]
-        else:
-            outputs = loose_ends(held)
-            branches = list(enumerate(branch for block in held for branch in block))
-        needs_older = reduces and (isinstance(held, int) or reads_older(held))
-        self.reduce_older = Reduction(channels // 2, norm) if needs_older else None
-        self.reduce_newer = Reduction(channels // 2, norm) if reduces else None
-        self.convolutions = nn.ModuleDict(
-            {
-                _key(position, branch): SeparableConv(channels, FILTER_SIZES[branch.op], norm)
-                for position, branch in branches
-                if branch.op in FILTER_SIZES
-            }
+        needs_older = reduces and (not held or reads_older(held))
+        self.reduce_older = Reduction(channels // 2) if needs_older else None
+        self.reduce_newer = Reduction(channels // 2) if reduces else None
+        self.ops = Choices(
+            {key: space.ops[op](channels) for key, (_, op) in space.held(held).items()}
         )
+        outputs = loose_ends(held) if held else range(CELL_INPUTS, CELL_INPUTS + space.blocks)
+        # Together, those of a child are the weight of one convolution.
         self.projections = nn.ParameterDict(
-            {f"node{node}": new_weight(channels, channels) for node in outputs}
+            {f"node{node}": convolution(channels, channels).weight for node in outputs}
         )
-        self.norm = norm(channels)
+        self.norm, self.drop_path = nn.BatchNorm2d(channels), DropPath()
 
-    def forward(
-        self,
-        kernels: Kernels,
-        older: AnyMaps,
-        newer: AnyMaps,
-        genotype: CellGenotype,
-        keeps: Tensor | None,
-    ) -> tuple[AnyMaps, AnyMaps]:
-        """Return the next cell's two inputs.
-
-        `keeps` holds drop-path's factors, (branches, N). Skip connections are never dropped.
-        """
+    def inputs(self, older: Tensor, newer: Tensor, genotype: CellGenotype) -> tuple[Tensor, Tensor]:
         if self.reduce_older and reads_older(genotype):
-            older = self.reduce_older(kernels, older)
-        if self.reduce_newer:
-            newer = self.reduce_newer(kernels, newer)
-        nodes = [older, newer]
+            older = self.reduce_older(older)
+        return older, self.reduce_newer(newer) if self.reduce_newer else newer
+
+    def forward(self, older: Tensor, newer: Tensor, genotype: CellGenotype) -> Tensor:
+        nodes, run, drop_path = [older, newer], self.ops.run, self.drop_path
         for index, block in enumerate(genotype):
-            # Skips go first, because the other ops add to a total as they write their result.
-            skipped = [nodes[source] for source, op in block if op == "skip_connect"]
-            total: AnyMaps = sum(skipped[1:], skipped[0]) if skipped else None
-            for position, branch in enumerate(block, 2 * index):
-                maps, keep = nodes[branch.source], None if keeps is None else keeps[position]
-                if branch.op == "avg_pool_3x3":
-                    total = kernels.average_pool(maps, keep, total)
-                elif branch.op == "max_pool_3x3":
-                    total = kernels.max_pool(maps, keep, total)
-                elif branch.op in FILTER_SIZES:
-                    total = self.convolutions[_key(position, branch)](kernels, maps, keep, total)
-            assert total is not None
-            nodes.append(total)
+            first, second = (
+                run(branch_key(position, branch), nodes[branch.source], drop_path)
+                for position, branch in enumerate(block, 2 * index)
+            )
+            nodes.append(first + second)
         outputs = loose_ends(genotype)
-        return newer, kernels.pointwise_norm(
-            [nodes[node] for node in outputs],
-            [self.projections[f"node{node}"] for node in outputs],
-            self.norm,
-            relu=True,
-            addend=newer,
-        )
+        joined = torch.cat([nodes[node] for node in outputs], 1)
+        weight = torch.cat([self.projections[f"node{node}"] for node in outputs], 1)
+        return self.norm(F.conv2d(F.relu(joined), weight)) + newer
 
 
 class EnasCells(nn.ModuleList):
-    def __init__(self, skeleton: Skeleton, held: EnasGenotype | Enas, norm: NormFactory) -> None:
+    def __init__(self, space: BlockSpace, skeleton: Skeleton, held: BlockGenotype | None) -> None:
         super().__init__()
-        normal, reduction = (held.blocks, held.blocks) if isinstance(held, Enas) else held
-        self.branches = 2 * max(n if isinstance(n, int) else len(n) for n in (normal, reduction))
-        for stage, (channels, _) in enumerate(skeleton.stages()):
+        normal, reduction = held or (None, None)
+        for stage, (channels, *_) in enumerate(skeleton.stages()):
             if stage:
-                self.append(EnasCell(channels, reduction, norm, reduces=True))
+                self.append(EnasCell(space, channels, reduction, reduces=True))
             for _ in range(skeleton.cells_per_stage):
-                self.append(EnasCell(channels, normal, norm, reduces=False))
+                self.append(EnasCell(space, channels, normal, reduces=False))
 
-    def forward(
-        self, kernels: Kernels, maps: AnyMaps, genotype: EnasGenotype, keeps: Tensor | None
-    ) -> AnyMaps:
+    def forward(self, maps: Tensor, genotype: BlockGenotype) -> Tensor:
         older = newer = maps
-        for index, cell in enumerate(self):
+        for cell in self:
+            assert isinstance(cell, EnasCell)
             chosen = genotype.reduction if cell.reduce_newer else genotype.normal
-            older, newer = cell(
-                kernels, older, newer, chosen, None if keeps is None else keeps[index]
-            )
+            older, newer = cell.inputs(older, newer, chosen)
+            older, newer = newer, cell(older, newer, chosen)
         return newer

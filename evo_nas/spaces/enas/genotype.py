@@ -1,138 +1,61 @@
-"""Genotypes of the ENAS space, as genes and as readable JSON."""
+"""The ENAS space: its ops, its cost and its picture."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from evo_nas.errors import InputError
-from evo_nas.limits import MOST_BLOCKS
-from evo_nas.spaces.skeleton import Layer, Skeleton
+from torch import nn
 
-OPS = ("sep_conv_3x3", "sep_conv_5x5", "avg_pool_3x3", "max_pool_3x3", "skip_connect")
-FILTER_SIZES = {"sep_conv_3x3": 3, "sep_conv_5x5": 5}
-CELL_INPUTS = 2
+from evo_nas.spaces.blocks import BlockGenotype, BlockSpace, CellGenotype, branches_of
+from evo_nas.spaces.cost import Cost, measured
+from evo_nas.spaces.enas.cells import EnasCells, Reduction, loose_ends, reads_older
+from evo_nas.spaces.ops import AveragePool, Ops, ReluConvNorm, SeparableConv, max_pool
+from evo_nas.spaces.skeleton import Skeleton
+from evo_nas.spaces.space import Genes, Shape
 
-
-class Branch(NamedTuple):
-    """Nodes 0 and 1 are the cell's inputs, the older first. Node 2 is the first block."""
-
-    source: int
-    op: str
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-type Block = tuple[Branch, Branch]
-type CellGenotype = tuple[Block, ...]
+class Enas(BlockSpace):
+    name: ClassVar[str] = "enas"
+    ops: ClassVar[Ops] = {
+        "sep_conv_3x3": partial(SeparableConv, size=3),
+        "sep_conv_5x5": partial(SeparableConv, size=5),
+        "avg_pool_3x3": partial(AveragePool, count_padding=True),
+        "max_pool_3x3": max_pool,
+        "skip_connect": nn.Identity,
+    }
 
+    def smallest(self, layout: Any) -> Genes:
+        """A chain of the cheapest op."""
+        shape = layout.stages()[0]
+        costs = [measured(shape, op, shape[0]) for op in self.ops.values()]
+        return (
+            sum([(block + 1, costs.index(min(costs))) * 2 for block in range(self.blocks)], ()) * 2
+        )
 
-def loose_ends(cell: CellGenotype) -> list[int]:
-    """The blocks that no other block reads, as node numbers."""
-    read = {branch.source for block in cell for branch in block}
-    return [node for node in range(CELL_INPUTS, CELL_INPUTS + len(cell)) if node not in read]
+    def cells(self, skeleton: Skeleton, genotype: BlockGenotype | None) -> nn.Module:
+        return EnasCells(self, skeleton, genotype)
 
+    def _cell_parts(
+        self, cell: CellGenotype, shape: Shape, copies: int
+    ) -> Iterator[tuple[int, Cost]]:
+        ops, width = [branch.op for branch in branches_of(cell)], shape[0]
+        yield from ((copies * ops.count(op), measured(shape, self.ops[op], width)) for op in {*ops})
+        joined = len(loose_ends(cell)) * width
+        yield copies, measured((joined, *shape[1:]), ReluConvNorm, joined, width)
 
-def reads_older(cell: CellGenotype) -> bool:
-    return any(branch.source == 0 for block in cell for branch in block)
-
-
-def node_name(node: int) -> str:
-    return f"cell-{CELL_INPUTS - node}" if node < CELL_INPUTS else f"block{node - CELL_INPUTS + 1}"
-
-
-def _cell_layers(cell: CellGenotype, copies: int, width: int, pixels: int) -> Iterator[Layer]:
-    ops = [branch.op for block in cell for branch in block]
-    for op, size in FILTER_SIZES.items():
-        yield Layer(2 * copies * ops.count(op), width, pixels, size * size * width)
-        yield Layer(2 * copies * ops.count(op), width, pixels, width * width, 2 * width)
-    yield Layer(copies * (ops.count("avg_pool_3x3") + ops.count("max_pool_3x3")), width, pixels)
-    yield Layer(copies, width, pixels, len(loose_ends(cell)) * width * width, 2 * width)
-
-
-class EnasGenotype(NamedTuple):
-    normal: CellGenotype
-    reduction: CellGenotype
-
-    @property
-    def space(self) -> Enas:
-        return Enas(len(self.normal))
-
-    def ops(self) -> list[str]:
-        return [branch.op for cell in self for block in cell for branch in block]
-
-    def layers(self, skeleton: Skeleton) -> Iterator[Layer]:
-        for stage, (width, pixels) in enumerate(skeleton.stages()):
+    def parts(self, skeleton: Skeleton, genotype: BlockGenotype) -> Iterator[tuple[int, Cost]]:
+        stages = skeleton.stages()
+        for stage, shape in enumerate(stages):
             if stage:
-                inputs = 1 + reads_older(self.reduction)
-                yield Layer(inputs, width, pixels, width * width // 2, 2 * width)
-                yield from _cell_layers(self.reduction, 1, width, pixels)
-            yield from _cell_layers(self.normal, skeleton.cells_per_stage, width, pixels)
+                reduction = measured(stages[stage - 1], Reduction, stages[stage - 1][0])
+                yield 1 + reads_older(genotype.reduction), reduction
+                yield from self._cell_parts(genotype.reduction, shape, 1)
+            yield from self._cell_parts(genotype.normal, shape, skeleton.cells_per_stage)
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            kind: {
-                node_name(node): [{"op": op, "input": node_name(source)} for source, op in block]
-                for node, block in enumerate(cell, CELL_INPUTS)
-            }
-            for kind, cell in self._asdict().items()
-        }
+    def draw(self, genotype: BlockGenotype) -> Figure:
+        from evo_nas.spaces.drawing import draw_blocks
 
-    @classmethod
-    def from_json(cls, content: Any) -> EnasGenotype:
-        if not isinstance(content, dict) or set(content) != set(cls._fields):
-            raise InputError("genotype must hold exactly the cells 'normal' and 'reduction'")
-        return cls(*(_read_cell(content[kind], f"genotype.{kind}") for kind in cls._fields))
-
-
-@dataclass(frozen=True)
-class Enas:
-    """A block's genes are (input, op, input, op). The normal cell's blocks come first."""
-
-    blocks: int = 5
-    name: ClassVar = "enas"
-    ops: ClassVar = OPS
-    genes_per_block: ClassVar = 4
-    fixed_size: ClassVar[tuple[int, int] | None] = None
-
-    @property
-    def choices(self) -> list[int]:
-        """How many values each gene can take."""
-        inputs = range(CELL_INPUTS, CELL_INPUTS + self.blocks)
-        return [count for earlier in inputs for count in (earlier, len(OPS)) * 2] * 2
-
-    @property
-    def smallest(self) -> tuple[int, ...]:
-        """The genes of least cost: a chain of skips."""
-        chain = [(block + 1, OPS.index("skip_connect")) * 2 for block in range(self.blocks)]
-        return sum(chain, ()) * 2
-
-    def canonical(self, genes: Sequence[int]) -> tuple[int, ...] | None:
-        return tuple(genes)
-
-    def decode(self, genes: Sequence[int]) -> EnasGenotype:
-        pairs = zip(genes[::2], genes[1::2], strict=True)
-        branches = [Branch(source, OPS[op]) for source, op in pairs]
-        blocks = tuple(zip(branches[::2], branches[1::2], strict=True))
-        return EnasGenotype(blocks[: self.blocks], blocks[self.blocks :])
-
-
-def _read_cell(content: Any, where: str) -> CellGenotype:
-    if not isinstance(content, dict) or not 1 <= len(content) <= MOST_BLOCKS:
-        raise InputError(f"{where} must be an object with 1 to {MOST_BLOCKS} blocks")
-    names = [node_name(node) for node in range(CELL_INPUTS + len(content))]
-    blocks = []
-    for node, name in enumerate(names[CELL_INPUTS:], CELL_INPUTS):
-        if name not in content:
-            raise InputError(f"{where} lacks {name}: blocks are numbered from 1 without gaps")
-        if not isinstance(content[name], list) or len(content[name]) != 2:
-            raise InputError(f"{where}.{name} must be a list of two branches")
-        first, second = (_read_branch(b, names[:node], f"{where}.{name}") for b in content[name])
-        blocks.append((first, second))
-    return tuple(blocks)
-
-
-def _read_branch(content: Any, earlier: list[str], where: str) -> Branch:
-    if not isinstance(content, dict) or set(content) != {"op", "input"}:
-        raise InputError(f"{where}: each branch must hold exactly 'op' and 'input'")
-    for key, allowed in (("op", OPS), ("input", earlier)):
-        if content[key] not in allowed:
-            raise InputError(f"{where}: {key} {content[key]!r} is not one of {', '.join(allowed)}")
-    return Branch(earlier.index(content["input"]), content["op"])
+        return draw_blocks(genotype, loose_ends, residual=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from evo_nas.search.race import lap_sizes
 from evo_nas.training.module import TrainingModule
 
 _EPOCHS_REMEMBERED, _FEWEST_STEPS = 3, 12
@@ -53,27 +54,31 @@ class Pacer(Callback):
 
 
 class LapPacer:
-    """Rewrites `steps`, which has a runner's steps in each lap of a race, as that lap starts.
+    """Gives a runner's steps in each lap of a race, and keeps them in `steps`.
 
-    Laps are of equal work, so each tells what a step of the next will cost, with its scoring.
+    With `seconds_left` it chooses them as the lap starts. Laps are of equal work, so each tells
+    what a step of the next will cost, with its scoring.
     """
 
     def __init__(
         self,
         steps: list[int],
-        runners: Sequence[int],
-        step_seconds: float,
-        seconds_left: Callable[[], float],
+        finalists: int,
+        step_seconds: Callable[[], float],
+        seconds_left: Callable[[], float] | None,
     ) -> None:
-        self.steps, self.runners, self.seconds_left = steps, runners, seconds_left
-        self._step_seconds, self._started = step_seconds, 0.0
+        self.steps, self.runners = steps, lap_sizes(finalists)
+        self.step_seconds, self.seconds_left, self._started = step_seconds, seconds_left, 0.0
 
-    def steps_in(self, lap: int) -> int:
-        now = time.perf_counter()
-        if lap:
-            self._step_seconds = (now - self._started) / self.runners[lap - 1] / self.steps[lap - 1]
-        self._started, seconds = now, self.seconds_left() / len(self.runners[lap:])
-        self.steps[lap] = max(1, round(seconds / self.runners[lap] / self._step_seconds))
+    def __call__(self, lap: int) -> int:
+        # A plan may have been made for fewer finalists.
+        self.steps += (self.steps[-1:] or [1]) * (lap + 1 - len(self.steps))
+        if self.seconds_left:
+            now, step = time.perf_counter(), self.step_seconds()
+            if self._started:
+                step = (now - self._started) / self.runners[lap - 1] / self.steps[lap - 1]
+            self._started, seconds = now, self.seconds_left() / len(self.runners[lap:])
+            self.steps[lap] = max(1, round(seconds / self.runners[lap] / step))
         return self.steps[lap]
 
 

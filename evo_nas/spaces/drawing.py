@@ -4,13 +4,13 @@ Nodes stand in a row, and each branch is a lane of its own above it, so no label
 """
 
 import re
+import textwrap
+from collections.abc import Callable, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from evo_nas.spaces.enas.genotype import CELL_INPUTS, CellGenotype, loose_ends, node_name
-from evo_nas.spaces.nasbench201.genotype import EDGES, NODES, NasBench201Genotype
-from evo_nas.spaces.space import Genotype
+from evo_nas.spaces.blocks import CELL_INPUTS, BlockGenotype, CellGenotype, node_name
 
 _COLOURS = {
     "sep_conv_3x3": "#0072b2",
@@ -21,6 +21,7 @@ _COLOURS = {
     "max_pool_3x3": "#d55e00",
     "skip_connect": "#666666",
 }
+_OTHER_OPS = "#b0306a"
 _PORT = 0.17
 _BEHIND_LABEL = {"facecolor": "white", "edgecolor": "none", "pad": 0}
 
@@ -47,15 +48,15 @@ def _draw_graph(
         if lane is None:
             lanes.append(lane := [])
         lane.append((start, end))
-        height = 1.6 + lanes.index(lane)
-        _arrow(axes, [start, start, end, end], [0.4, height, height, 0.75], _COLOURS[op])
+        height, colour = 1.6 + lanes.index(lane), _COLOURS.get(op, _OTHER_OPS)
+        _arrow(axes, [start, start, end, end], [0.4, height, height, 0.75], colour)
         label = re.sub("nor_|(?<=sep)_conv|_pool|_connect", "", op).replace("_", " ")
         axes.text(
             end - 0.04,
             height + 0.2,
             label,
             ha="right",
-            color=_COLOURS[op],
+            color=colour,
             fontsize=11,
             bbox=_BEHIND_LABEL,
         )
@@ -65,7 +66,9 @@ def _draw_graph(
     return len(lanes)
 
 
-def _draw_enas_cell(axes: Axes, cell: CellGenotype, title: str) -> None:
+def _draw_blocks(
+    axes: Axes, cell: CellGenotype, title: str, ends: Sequence[int], residual: bool
+) -> None:
     output = CELL_INPUTS + len(cell)
     edges = [
         (source, node + port, op)
@@ -74,34 +77,40 @@ def _draw_enas_cell(axes: Axes, cell: CellGenotype, title: str) -> None:
     ]
     names = [*map(node_name, range(output)), "output"]
     lanes = _draw_graph(axes, names, CELL_INPUTS, edges, title)
-    for node in loose_ends(cell):
+    for node in ends:
         _arrow(
             axes, [node, node, output - _PORT, output - _PORT], [-0.4, -1.4, -1.4, -0.75], "black"
         )
-    _arrow(axes, [1, 1, output + _PORT, output + _PORT], [-0.4, -2.1, -2.1, -0.75], "#aaaaaa")
-    axes.text(1.05, -1.9, "residual", color="#888888", fontsize=11)
+    if residual:
+        _arrow(axes, [1, 1, output + _PORT, output + _PORT], [-0.4, -2.1, -2.1, -0.75], "#aaaaaa")
+        axes.text(1.05, -1.9, "residual", color="#888888", fontsize=11)
     axes.set_ylim(-2.5, max(lanes, 6) + 1.6)
 
 
-def _draw_nasbench201(genotype: NasBench201Genotype) -> Figure:
+def draw_edges(nodes: int, ops: Sequence[tuple[int, int, str]]) -> Figure:
+    """A cell with a (source, target, op) for each edge."""
     figure = Figure(figsize=(8, 3), dpi=100)
     axes = figure.add_axes((0, 0, 1, 0.92))
-    edges = [
-        (source, target + (target - source - 3) * _PORT / 2, op)
-        for (source, target), op in zip(EDGES, genotype.edges, strict=True)
-        if op != "none"
-    ]
-    names = ["input", *(f"node{node}" for node in range(1, NODES - 1)), "output"]
+    edges = [(start, end + (end - start - 3) * _PORT / 2, op) for start, end, op in ops]
+    names = ["input", *(f"node{node}" for node in range(1, nodes - 1)), "output"]
     axes.set_ylim(-0.8, max(_draw_graph(axes, names, 1, edges, "  Cell"), 4) + 1.6)
     return figure
 
 
-def draw_genotype(genotype: Genotype) -> Figure:
-    if isinstance(genotype, NasBench201Genotype):
-        return _draw_nasbench201(genotype)
+def draw_blocks(
+    genotype: BlockGenotype, outputs: Callable[[CellGenotype], Sequence[int]], residual: bool
+) -> Figure:
+    """`outputs` gives the nodes that make up a cell's result."""
     blocks = max(len(cell) for cell in genotype)
     figure = Figure(figsize=(blocks + 3, 3.5 + 0.8 * blocks), dpi=100)
     for row, (kind, cell) in enumerate(genotype._asdict().items()):
         axes = figure.add_axes((0, 0.5 - 0.5 * row, 1, 0.46))
-        _draw_enas_cell(axes, cell, f"  {kind.capitalize()} cell")
+        _draw_blocks(axes, cell, f"  {kind.capitalize()} cell", outputs(cell), residual)
+    return figure
+
+
+def draw_text(text: str) -> Figure:
+    lines = textwrap.wrap(text, 80)
+    figure = Figure(figsize=(8, 0.4 + 0.25 * len(lines)), dpi=100)
+    figure.text(0.02, 0.5, "\n".join(lines), va="center", family="monospace", parse_math=False)
     return figure

@@ -1,3 +1,0 @@
-# @package _global_
-defaults:
-  - h100_cifar10

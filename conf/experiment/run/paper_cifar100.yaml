@@ -1,9 +1,0 @@
-# @package _global_
-defaults:
-  - paper_cifar10
-
-supernet:
-  channels: 48
-search:
-  recipe:
-    batch_size: 128

@@ -1,0 +1,2 @@
+max_epochs: 320
+limit_train_batches: null

@@ -1,0 +1,2 @@
+defaults:
+  - paper_cifar10

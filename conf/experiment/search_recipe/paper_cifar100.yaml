@@ -1,0 +1,4 @@
+defaults:
+  - paper_cifar10
+
+batch_size: 128

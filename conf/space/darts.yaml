@@ -1,0 +1,2 @@
+# DARTS (Liu, Simonyan and Yang, 2019).
+name: darts

@@ -1,0 +1,175 @@
+"""After the last generation: the baselines, the race of the finalists, and the winner."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+
+from evo_nas.data.datamodule import ImageDataModule
+from evo_nas.data.images import ImageSet
+from evo_nas.errors import TrainingError
+from evo_nas.evolution.operators import comparable
+from evo_nas.search import race
+from evo_nas.search.fitness import Judge
+from evo_nas.search.module import SupernetModule
+from evo_nas.search.scoring import LoadedImages, Scores
+from evo_nas.seeding import generator_for
+from evo_nas.spaces.candidates import Candidates
+from evo_nas.spaces.network import Network
+from evo_nas.spaces.space import Genes
+from evo_nas.training.module import Batch, TrainingModule
+from evo_nas.training.steps import Stepper
+from evo_nas.watching import progress_bar
+
+ALL_NAN = "every child scored NaN; start again with a lower recipe.learning_rate"
+FINAL_IMAGES_FACTOR = 2
+SMALL_BASELINES = 6
+_LAP_WARMUP = 0.1
+
+
+def guessing_accuracy(labels: Tensor) -> float:
+    """What always naming the commonest class scores, with a standard error for luck."""
+    share = labels.bincount().max().item() / len(labels)
+    return share + math.sqrt(share * (1 - share) / len(labels))
+
+
+@dataclass(frozen=True)
+class Standings:
+    """Scores under the shared weights, all on the same images. `kinds` says where each is from.
+
+    Unless some network `learned` more than a guess does, the winner is simply the largest.
+    """
+
+    kinds: dict[Genes, str]
+    scores: Scores
+    fitness: Tensor
+    winner: Genes
+    learned: bool
+
+    def accuracy(self, cells: Sequence[Genes]) -> Tensor:
+        return self.scores.accuracy[[list(self.kinds).index(genes) for genes in cells]]
+
+
+class _Timekeeper:
+    """Latency has been estimated so far. A timing takes seconds, so each corrects the estimates."""
+
+    def __init__(self, candidates: Candidates) -> None:
+        self.candidates, self.correction = candidates, 1.0
+
+    def is_hopeful(self, genes: Genes) -> bool:
+        return self.correction * self.candidates.usage(genes) <= 1
+
+    def first_allowed(self, ranked: Sequence[Genes]) -> Genes:
+        for genes in filter(self.is_hopeful, ranked):
+            if (usage := self.candidates.usage(genes, measured=True)) <= 1:
+                return genes
+            self.correction = usage / self.candidates.usage(genes)
+        return self.candidates.smallest
+
+
+class FinalRound:
+    def __init__(
+        self,
+        trainer: Trainer,
+        module: SupernetModule,
+        judge: Judge,
+        validation: ImageSet | LoadedImages,
+        scoring_images: int,
+    ) -> None:
+        self.trainer, self.module, self.judge, self.validation = trainer, module, judge, validation
+        self.generator = generator_for(module.seed, "final round")
+        indices = torch.randperm(len(validation), generator=self.generator)
+        self.indices, self.best_accuracy = indices[: FINAL_IMAGES_FACTOR * scoring_images], 0.0
+
+    def _score(self, network: Network, cells: Sequence[Genes]) -> Scores:
+        with self.trainer.precision_plugin.forward_context():
+            scores = self.judge.score(network, cells, self.validation, self.indices)
+        self.best_accuracy = max(self.best_accuracy, scores.accuracy.nan_to_num().max().item())
+        return scores
+
+    def _batches_from(self, step: int) -> Iterator[Batch]:
+        trainer, data = self.trainer, self.trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(data, ImageDataModule):
+            return map(data.training_batch, itertools.count(trainer.global_step + step))
+        batches = itertools.chain.from_iterable(itertools.repeat(trainer.train_dataloader or ()))
+        return map(trainer.strategy.batch_to_device, batches)
+
+    def _runner(self, genes: Genes) -> Stepper:
+        child = self.module.network.extract(self.judge.candidates.space.decode(genes))
+        recipe: dict[str, Any] = self.module.recipe | {"schedule": "linear", "warmup": _LAP_WARMUP}
+        module, trainer = TrainingModule(child, **recipe), self.trainer
+        return Stepper(module, trainer.precision, trainer.gradient_clip_val)
+
+    def _race(
+        self,
+        field: list[Genes],
+        fitness: Tensor,
+        steps_in_lap: Callable[[int], int],
+        path: Path | None,
+    ) -> list[Genes]:
+        judge, runners = self.judge, [*map(self._runner, field)]
+        contest = race.Race(runners, judge.points(fitness), path, (self.trainer.global_step, field))
+        sizes, shown = race.lap_sizes(len(field)), self.trainer.progress_bar_callback is not None
+        with progress_bar("final round", sum(sizes), sum(sizes[: contest.laps_run]), shown) as bar:
+
+            def points_of(index: int) -> float:
+                bar.update()
+                scores = self._score(runners[index].module.network, [field[index]])
+                return judge.points(judge.fitness([field[index]], scores)).item()
+
+            order = contest.run(self._batches_from, steps_in_lap, points_of)
+        # Scored here, so that a race that was resumed at its end comes to the same verdict.
+        self.best_accuracy = 0.0
+        self._score(runners[order[0]].module.network, [field[order[0]]])
+        return [field[index] for index in order]
+
+    def run(
+        self,
+        members: list[Genes],
+        randoms: list[Genes],
+        finalists: int | None,
+        steps_in_lap: Callable[[int], int] | None,
+        checkpoint: Path | None,
+    ) -> Standings:
+        judge, candidates = self.judge, self.judge.candidates
+        # Lightning has moved it to the CPU by now.
+        supernet = self.module.to(self.trainer.strategy.root_device).network
+        small = [
+            candidates.smallest,
+            *candidates.distinct(SMALL_BASELINES, self.generator, size_bias=-8),
+        ]
+        kinds = dict.fromkeys(small, "small") | dict.fromkeys(members, "population")
+        kinds |= dict.fromkeys(randoms, "random") | {judge.largest: "largest"}
+        cells = list(kinds)
+        scores = self._score(supernet, cells)
+        judge.weigh_size(randoms, Scores(*(each[[*map(cells.index, randoms)]] for each in scores)))
+        fitness, shared_accuracy = judge.fitness(cells, scores), self.best_accuracy
+        if fitness.isnan().all():
+            raise TrainingError(ALL_NAN)
+
+        steps = min(race.SHARE_FOR_THE_RACE * self.trainer.global_step, race.MOST_STEPS)
+        finalists = race.finalists_for(steps) if finalists is None else finalists
+        order = comparable(fitness).argsort(descending=True, stable=True)
+        ranked = [cells[index] for index in order[~fitness[order].isnan()]]
+        ranked = (
+            race.varied(ranked) if finalists else [*filter(ranked.__contains__, members), *ranked]
+        )
+        clock = _Timekeeper(candidates)
+        # No time is spent on racing those that the fittest shows to be too slow.
+        clock.first_allowed(ranked)
+        if len(field := [*filter(clock.is_hopeful, ranked)][:finalists]) > 1:
+            steps_in_lap = steps_in_lap or race.lap_steps(finalists, steps).__getitem__
+            field = self._race(field, fitness[[*map(cells.index, field)]], steps_in_lap, checkpoint)
+        guess = guessing_accuracy(self.validation.labels.cpu()[self.indices])
+        learned = max(shared_accuracy, self.best_accuracy) > guess or not isinstance(
+            judge.measure, str
+        )
+        winner = clock.first_allowed([judge.largest] * (not learned) + field + ranked)
+        self.module.cpu()
+        return Standings(kinds, scores, fitness, winner, learned)

@@ -1,0 +1,64 @@
+"""A finished search as figures and files: scores.csv, and the Pareto front."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from evo_nas import storage
+from evo_nas.evolution.pareto import pareto_front
+from evo_nas.search.callback import GeneticSearch
+from evo_nas.spaces.architecture import front_measure
+
+
+def search_metrics(search: GeneticSearch) -> dict[str, float]:
+    standings = search.standings
+    assert standings
+    winner, largest = (
+        standings.accuracy([standings.winner, search.judge.largest]).nan_to_num().tolist()
+    )
+    randoms = standings.accuracy(search.randoms).nan_to_num()
+    metrics = {
+        "fitness": standings.fitness[list(standings.kinds).index(standings.winner)].item(),
+        "supernet_accuracy": winner,
+        "largest_supernet_accuracy": largest,
+        "random_supernet_accuracy": randoms.mean().item(),
+        "random_supernet_accuracy_std": randoms.std(correction=len(randoms) > 1).item(),
+        "generations": search.generations,
+        "learned": int(standings.learned),
+        **search.candidates.amounts(search.best, measured=True),
+    }
+    return {name: round(value, 6) for name, value in metrics.items()}
+
+
+def write_scores(folder: Path, search: GeneticSearch) -> None:
+    """scores.csv, and in pareto/ an architecture for each point of the front."""
+    candidates, standings = search.candidates, search.standings
+    assert standings
+    architectures = [*map(candidates.architecture, standings.kinds)]
+    scores = search.judge.plain(standings.scores).tolist()
+    rows: list[dict[str, Any]] = []
+    for index, (genes, kind) in enumerate(standings.kinds.items()):
+        architecture = architectures[index]
+        genotype, timed = architecture.to_json()["genotype"], candidates.latencies.has(architecture)
+        rows.append(
+            {
+                "kind": kind,
+                "winner": int(genes == standings.winner),
+                **candidates.amounts(architecture, timed),
+                "supernet_accuracy": round(standings.scores.accuracy[index].item(), 6),
+                "score": scores[index],
+                "fitness": standings.fitness[index].item(),
+                "pareto": "",
+                "genotype": genotype if isinstance(genotype, str) else json.dumps(genotype),
+            }
+        )
+        if candidates.share_taken(architecture, timed) > 1:
+            scores[index] = math.nan
+    for earlier in (folder / "pareto").glob("point_*.json"):
+        earlier.unlink()
+    costs = [row[front_measure(candidates.limits)] for row in rows]
+    for number, index in enumerate(pareto_front(costs, scores), 1):
+        rows[index]["pareto"] = f"point_{number:02}.json"
+        architectures[index].save(folder / "pareto" / rows[index]["pareto"])
+    storage.write_csv(folder / "scores.csv", rows)

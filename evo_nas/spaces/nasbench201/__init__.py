@@ -1,1 +1,0 @@
-"""The NAS-Bench-201 cell space (Dong and Yang, 2020)."""
