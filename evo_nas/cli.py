@@ -80,7 +80,10 @@ def _for_hydra(name: str, arguments: list[str]) -> list[str]:
                 QuotedString(saved.escape(part), Quote.single).with_quotes() for part in parts
             )
             argument = f"{prefix}={','.join(quoted)}"
-        # Every key of ours exists already, and Hydra refuses a `+` on those.
+        # Hydra refuses a `+` on the keys that exist, as ours do, and needs it for a space's own.
+        if key == "space.arguments":
+            passed.append(f"++{argument.lstrip('+')}")
+            continue
         passed.append(argument if key.startswith("hydra") else argument.lstrip("+"))
     return passed
 

@@ -10,7 +10,7 @@ _SETTINGS_WHEN_ABSENT = {
     "ga": {"exploration": 0.0, "size_weight": 0.0, "finalists": 0},
     "supernet": {"scale": 1.0, "near_identity": False},
 }
-ADDED_SETTINGS = {"budget", "plan", "limits", "preset", "space"}
+ADDED_SETTINGS = {"budget", "plan", "limits", "preset", "balance", "space"}
 # Up to format 2, convolutions were bare matrices.
 _WEIGHT_NAMES = {
     r"^(network\.)?(stem|cells)\.": r"\1body.\2.",
@@ -26,7 +26,8 @@ def upgraded_settings(content: dict[str, Any]) -> dict[str, Any]:
         # They were passed over.
         content = content | {"network": {}, "space": {"name": "nasbench201"}}
     absent = {name: old for name, old in _SETTINGS_WHEN_ABSENT.items() if name in content}
-    return content | {name: old | content[name] for name, old in absent.items()}
+    unbalanced = {"balance": False} if "recipe" in content else {}
+    return unbalanced | content | {name: old | content[name] for name, old in absent.items()}
 
 
 def is_repeatable(plan: Mapping[str, Any]) -> bool:

@@ -1,7 +1,58 @@
-"""Shift, flip and cutout for a whole batch, as one gather."""
+"""Augmentation of a whole batch at once, on its device, each image with draws of its own."""
+
+import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+
+
+def warp(
+    images: Tensor,
+    generator: torch.Generator,
+    *,
+    crop: float,
+    rotation: float,
+    flip_vertical: bool,
+    quarter_turns: bool,
+) -> Tensor:
+    """Crop to as little as the share `crop` of each side, and turn by up to `rotation` degrees.
+
+    A quarter turn of an oblong image is stretched to the old shape, as a turned photo would be.
+    """
+    if crop == 1 and not (rotation or flip_vertical or quarter_turns):
+        return images
+    count, _, height, width = images.shape
+    draws = torch.rand(7, count, generator=generator, device=images.device)
+    scales = crop + (1 - crop) * draws[:2]
+    centres = (1 - scales) * (2 * draws[2:4] - 1)
+    angles = math.radians(rotation) * (2 * draws[4] - 1)
+    cos, sin = angles.cos(), angles.sin()
+    # The grid runs from -1 to 1 along both sides, so a true rotation must undo that stretch.
+    matrices = torch.stack([cos, -sin * height / width, sin * width / height, cos], 1).view(
+        -1, 2, 2
+    )
+    matrices = matrices * scales.T[:, None]
+    if flip_vertical:
+        matrices[:, :, 1] *= torch.where(draws[5] < 0.5, -1, 1)[:, None]
+    if quarter_turns:
+        turns = (4 * draws[6]).floor() * math.pi / 2
+        cos, sin = turns.cos().round(), turns.sin().round()
+        matrices = matrices @ torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2)
+    grid = F.affine_grid(torch.cat([matrices, centres.T[..., None]], 2), list(images.shape), False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def relight(
+    images: Tensor, generator: torch.Generator, *, brightness: float, contrast: float
+) -> Tensor:
+    """Scale each by up to that share, either way."""
+    if not (brightness or contrast):
+        return images
+    draws = 2 * torch.rand(2, len(images), 1, 1, 1, generator=generator, device=images.device) - 1
+    light, spread = 1 + brightness * draws[0], 1 + contrast * draws[1]
+    offsets = light * (1 - spread) * images.mean((1, 2, 3), keepdim=True)
+    return torch.addcmul(offsets, images, light * spread).clamp_(0, 1)
 
 
 def augment(
@@ -13,7 +64,7 @@ def augment(
     flip: bool,
     cutout: float,
 ) -> Tensor:
-    """Augment (N, C, H, W) images, each with draws of its own.
+    """Shift, mirror and cut holes in (N, C, H, W) images, as one gather.
 
     `shift` is the longest move and `cutout` the side of the hole, as shares of each side. What is
     moved in or cut out takes the colour `fill`, (C,).

@@ -8,9 +8,12 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from evo_nas.config.schema import RecipeConfig
-from evo_nas.data.augment import augment
+from evo_nas.data.augment import augment, relight, warp
 from evo_nas.data.images import ImageSet
 from evo_nas.seeding import generator_for, on_rank
+
+# The commonest class against the rarest.
+_UNEVEN = 2
 
 
 class OrderedBatches:
@@ -27,11 +30,26 @@ class OrderedBatches:
         return (self.images.batch(indices, self.device) for indices in self.indices)
 
 
+def is_uneven(labels: Tensor) -> bool:
+    counts = labels.unique(return_counts=True)[1]
+    return bool(counts.max() >= _UNEVEN * counts.min())
+
+
+def _evened(order: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
+    """As long a pass, with as many of each class. A class repeats only once all of it is used."""
+    counts = labels.unique(return_counts=True)[1]
+    by_class = order[labels[order].argsort(stable=True)]
+    places = torch.randperm(len(order), generator=generator)
+    classes, turns = places % len(counts), places // len(counts)
+    return by_class[(counts.cumsum(0) - counts)[classes] + turns % counts[classes]]
+
+
 class ImageDataModule(LightningDataModule):
     """Steps run through one shuffled pass after another, wherever the epochs end.
 
     So a short epoch is followed by images not yet seen. `epoch_steps` lists each epoch's length,
-    which is otherwise a pass. Under DDP each rank takes a batch of its own.
+    which is otherwise a pass. Under DDP each rank takes a batch of its own. A `balanced` pass has
+    as many images of each class.
     """
 
     def __init__(
@@ -43,6 +61,13 @@ class ImageDataModule(LightningDataModule):
         shift: float = RecipeConfig.shift,
         flip: bool = False,
         cutout: float = 0.0,
+        crop: float = 1.0,
+        rotation: float = 0.0,
+        flip_vertical: bool = False,
+        quarter_turns: bool = False,
+        brightness: float = 0.0,
+        contrast: float = 0.0,
+        balanced: bool = False,
         seed: int = 0,
         epoch_steps: list[int] | None = None,
     ) -> None:
@@ -51,6 +76,9 @@ class ImageDataModule(LightningDataModule):
         self.batch_size = min(batch_size, len(train))
         self.batches_per_pass, self.epoch_steps = len(train) // self.batch_size, epoch_steps
         self.shift, self.flip, self.cutout = shift, flip, cutout
+        self.balanced, self.light = balanced, {"brightness": brightness, "contrast": contrast}
+        self.geometry: dict[str, Any] = {"crop": crop, "rotation": rotation}
+        self.geometry |= {"flip_vertical": flip_vertical, "quarter_turns": quarter_turns}
         self.mean, self.std = train.channel_statistics()
         self.device = torch.device("cpu")
         self._shuffled: tuple[int, Tensor] | None = None
@@ -65,13 +93,15 @@ class ImageDataModule(LightningDataModule):
     def training_batch(self, step: int, rank: int = 0, ranks: int = 1) -> tuple[Tensor, Tensor]:
         number, position = divmod(step * ranks + rank, self.batches_per_pass)
         if self._shuffled is None or self._shuffled[0] != number:
-            order = torch.randperm(
-                len(self.train), generator=generator_for(self.seed, "order", number)
-            )
+            generator = generator_for(self.seed, "order", number)
+            order = torch.randperm(len(self.train), generator=generator)
+            if self.balanced:
+                order = _evened(order, self.train.labels.cpu(), generator)
             self._shuffled = number, order.to(self.train.labels.device)
         indices = self._shuffled[1].narrow(0, position * self.batch_size, self.batch_size)
         images, labels = self.train.batch(indices, self.device)
         generator = generator_for(self.seed, on_rank("augmentation", rank), step, self.device)
+        images = relight(warp(images, generator, **self.geometry), generator, **self.light)
         images = augment(
             images, self.mean, generator, shift=self.shift, flip=self.flip, cutout=self.cutout
         )

@@ -18,11 +18,11 @@ from evo_nas.config.schema import GAConfig
 from evo_nas.data.images import ImageSet
 from evo_nas.errors import InputError, TrainingError
 from evo_nas.evolution.population import Population
-from evo_nas.search.final_round import ALL_NAN, FinalRound, Standings, guessing_accuracy
+from evo_nas.search.final_round import ALL_NAN, FinalRound, Standings
 from evo_nas.search.fitness import Judge, OwnFitness
 from evo_nas.search.founders import found_population
 from evo_nas.search.module import SupernetModule
-from evo_nas.search.scoring import LoadedImages, Scores
+from evo_nas.search.scoring import LoadedImages, Scores, beats_a_guess
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.candidates import Candidates
@@ -36,7 +36,8 @@ class GeneticSearch(Callback):
     """Evolves `candidates` against a `SupernetModule`, and ends the fit with the final round.
 
     The options are those of `ga.*`. `validation` is an `ImageSet`, a Dataset or a DataLoader, and
-    otherwise the Trainer's. The final round keeps its checkpoint at `race_checkpoint`.
+    otherwise the Trainer's. With `balanced`, every class has the same weight in a score. The final
+    round keeps its checkpoint at `race_checkpoint`.
 
     If no child beats a guess when the share `give_up_after` of the epochs is done, it stops the
     fit and leaves `standings` as None.
@@ -57,6 +58,7 @@ class GeneticSearch(Callback):
         size_weight: float = GAConfig.size_weight,
         baselines: int = GAConfig.baselines,
         finalists: int | None = None,
+        balanced: bool = False,
         seed: int = 0,
         race_checkpoint: Path | None = None,
         give_up_after: float = math.inf,
@@ -65,14 +67,14 @@ class GeneticSearch(Callback):
         self.population = population or found_population(
             candidates, generator_for(seed, "founders")
         )
-        self.judge = Judge(candidates, fitness, size_weight, scoring_batch_size)
+        self.judge = Judge(candidates, fitness, size_weight, scoring_batch_size, balanced)
         self.generation_size, self.scoring_images = generation_size, scoring_images
         self.warmup, self.exploration, self.give_up_after = warmup, exploration, give_up_after
         self.finalists, self.race_checkpoint = finalists, race_checkpoint
         # A runner's steps in a given lap. A budget sets it.
         self.steps_in_lap: Callable[[int], int] | None = None
         self.randoms = candidates.distinct(baselines, generator_for(seed, "baselines"))
-        self.generations, self.gave_up = 0, False
+        self.generations, self.has_learned, self.gave_up = 0, False, False
         self.standings: Standings | None = None
         self.origin: Any = None
 
@@ -128,8 +130,7 @@ class GeneticSearch(Callback):
             pl_module.history[-1].update(self._run_generation(pl_module))
         pl_module.best_genes = list(self.members[0])
         is_due = trainer.current_epoch + 1 >= self.give_up_after * max(1, trainer.max_epochs or 0)
-        best = max(row.get("best_accuracy/whole_validation", 0) for row in pl_module.history)
-        if is_due and best <= guessing_accuracy(self.validation.labels):
+        if is_due and not self.has_learned:
             trainer.should_stop = self.gave_up = True
 
     def _score(self, module: SupernetModule, cells: Sequence[Genes], indices: Tensor) -> Scores:
@@ -164,6 +165,9 @@ class GeneticSearch(Callback):
             survivors = self.population.tell(bred, fitness)
             self.generations += 1
 
+        self.has_learned |= beats_a_guess(
+            scores, self.validation.labels.cpu()[subset], judge.balanced
+        )
         fitness = fitness[survivors][fitness[survivors].isfinite()]
         if not len(fitness):
             raise TrainingError(ALL_NAN)
@@ -205,6 +209,7 @@ class GeneticSearch(Callback):
             "stalled": self.population.stalled,
             "generations": self.generations,
             "exponent": self.judge.exponent,
+            "has_learned": self.has_learned,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -212,3 +217,4 @@ class GeneticSearch(Callback):
         self.population.stalled = state_dict["stalled"]
         self.generations = state_dict["generations"]
         self.judge.exponent = state_dict.get("exponent", 0.0)
+        self.has_learned = state_dict.get("has_learned", False)

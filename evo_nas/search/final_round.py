@@ -1,7 +1,6 @@
 """After the last generation: the baselines, the race of the finalists, and the winner."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from evo_nas.evolution.operators import comparable
 from evo_nas.search import race
 from evo_nas.search.fitness import Judge
 from evo_nas.search.module import SupernetModule
-from evo_nas.search.scoring import LoadedImages, Scores
+from evo_nas.search.scoring import LoadedImages, Scores, beats_a_guess
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.network import Network
@@ -31,12 +30,6 @@ ALL_NAN = "every child scored NaN; start again with a lower recipe.learning_rate
 FINAL_IMAGES_FACTOR = 2
 SMALL_BASELINES = 6
 _LAP_WARMUP = 0.1
-
-
-def guessing_accuracy(labels: Tensor) -> float:
-    """What always naming the commonest class scores, with a standard error for luck."""
-    share = labels.bincount().max().item() / len(labels)
-    return share + math.sqrt(share * (1 - share) / len(labels))
 
 
 @dataclass(frozen=True)
@@ -85,13 +78,11 @@ class FinalRound:
         self.trainer, self.module, self.judge, self.validation = trainer, module, judge, validation
         self.generator = generator_for(module.seed, "final round")
         indices = torch.randperm(len(validation), generator=self.generator)
-        self.indices, self.best_accuracy = indices[: FINAL_IMAGES_FACTOR * scoring_images], 0.0
+        self.indices = indices[: FINAL_IMAGES_FACTOR * scoring_images]
 
     def _score(self, network: Network, cells: Sequence[Genes]) -> Scores:
         with self.trainer.precision_plugin.forward_context():
-            scores = self.judge.score(network, cells, self.validation, self.indices)
-        self.best_accuracy = max(self.best_accuracy, scores.accuracy.nan_to_num().max().item())
-        return scores
+            return self.judge.score(network, cells, self.validation, self.indices)
 
     def _batches_from(self, step: int) -> Iterator[Batch]:
         trainer, data = self.trainer, self.trainer.datamodule  # type: ignore[attr-defined]
@@ -112,7 +103,8 @@ class FinalRound:
         fitness: Tensor,
         steps_in_lap: Callable[[int], int],
         path: Path | None,
-    ) -> list[Genes]:
+    ) -> tuple[list[Genes], Scores]:
+        """The field from the winner down, and the winner's last scores."""
         judge, runners = self.judge, [*map(self._runner, field)]
         contest = race.Race(runners, judge.points(fitness), path, (self.trainer.global_step, field))
         sizes, shown = race.lap_sizes(len(field)), self.trainer.progress_bar_callback is not None
@@ -124,10 +116,8 @@ class FinalRound:
                 return judge.points(judge.fitness([field[index]], scores)).item()
 
             order = contest.run(self._batches_from, steps_in_lap, points_of)
-        # Scored here, so that a race that was resumed at its end comes to the same verdict.
-        self.best_accuracy = 0.0
-        self._score(runners[order[0]].module.network, [field[order[0]]])
-        return [field[index] for index in order]
+        last = self._score(runners[order[0]].module.network, [field[order[0]]])
+        return [field[index] for index in order], last
 
     def run(
         self,
@@ -149,7 +139,10 @@ class FinalRound:
         cells = list(kinds)
         scores = self._score(supernet, cells)
         judge.weigh_size(randoms, Scores(*(each[[*map(cells.index, randoms)]] for each in scores)))
-        fitness, shared_accuracy = judge.fitness(cells, scores), self.best_accuracy
+        fitness, labels = judge.fitness(cells, scores), self.validation.labels.cpu()[self.indices]
+        learned = beats_a_guess(scores, labels, judge.balanced) or not isinstance(
+            judge.measure, str
+        )
         if fitness.isnan().all():
             raise TrainingError(ALL_NAN)
 
@@ -165,11 +158,10 @@ class FinalRound:
         clock.first_allowed(ranked)
         if len(field := [*filter(clock.is_hopeful, ranked)][:finalists]) > 1:
             steps_in_lap = steps_in_lap or race.lap_steps(finalists, steps).__getitem__
-            field = self._race(field, fitness[[*map(cells.index, field)]], steps_in_lap, checkpoint)
-        guess = guessing_accuracy(self.validation.labels.cpu()[self.indices])
-        learned = max(shared_accuracy, self.best_accuracy) > guess or not isinstance(
-            judge.measure, str
-        )
+            field, raced = self._race(
+                field, fitness[[*map(cells.index, field)]], steps_in_lap, checkpoint
+            )
+            learned |= beats_a_guess(raced, labels, judge.balanced)
         winner = clock.first_allowed([judge.largest] * (not learned) + field + ranked)
         self.module.cpu()
         return Standings(kinds, scores, fitness, winner, learned)

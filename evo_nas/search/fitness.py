@@ -53,6 +53,7 @@ class Judge:
     measure: str | OwnFitness
     size_weight: float
     batch_size: int
+    balanced: bool = False
     exponent: float = 0.0
 
     @cached_property
@@ -73,7 +74,9 @@ class Judge:
         children, measure = [*map(self.candidates.architecture, cells)], self.measure
         own = None if isinstance(measure, str) else lambda n, x, y: measure(x, y, children[n])
         genotypes = [child.genotype for child in children]
-        return score_children(network, genotypes, images, indices, self.batch_size, own)
+        return score_children(
+            network, genotypes, images, indices, self.batch_size, own, self.balanced
+        )
 
     def plain(self, scores: Scores) -> Tensor:
         """The score itself, with no credit for size."""

@@ -17,6 +17,8 @@ from evo_nas.training.acceleration import Accelerated
 # Of a child's place in the list, its logits for all the images, and their labels.
 type OwnScore = Callable[[int, Tensor, Tensor], float]
 
+_STANDARD_ERRORS = 3
+
 
 class Scores(NamedTuple):
     """One value a child, on the CPU. The first two lie in [0, 1] and rise with quality.
@@ -27,6 +29,28 @@ class Scores(NamedTuple):
     accuracy: Tensor
     likelihood: Tensor
     own: Tensor
+
+
+def image_weights(labels: Tensor, balanced: bool) -> Tensor:
+    """Their mean is 1."""
+    weights = (
+        1 / labels.bincount().double()[labels] if balanced else torch.ones(len(labels)).double()
+    )
+    return weights / weights.mean()
+
+
+def beats_a_guess(scores: Scores, labels: Tensor, balanced: bool) -> bool:
+    """Whether any child is right more often than always naming the commonest class would be.
+
+    Among dozens, luck puts some a little ahead, so the lead must be large or show in the loss too.
+    """
+    weights = image_weights(labels, balanced)
+    shares, images = labels.bincount(weights) / len(labels), len(labels) / weights.square().mean()
+    guess, likelihood = shares.max(), shares.xlogy(shares).sum().exp()
+    by_far = scores.accuracy > guess + _STANDARD_ERRORS * (guess * (1 - guess) / images).sqrt()
+    return bool(
+        (by_far | (scores.accuracy > guess) & (scores.likelihood > 1.01 * likelihood)).any()
+    )
 
 
 @dataclass(frozen=True)
@@ -72,6 +96,7 @@ def score_children(
     indices: Tensor,
     batch_size: int,
     own: OwnScore | None = None,
+    balanced: bool = False,
 ) -> Scores:
     """Score every child on the same batches. BatchNorm uses each batch's own statistics, so
     `indices` must be in an order that mixes the classes.
@@ -81,19 +106,25 @@ def score_children(
     kept: list[list[Tensor]] = [[] for _ in genotypes]
     # Batches of equal size, since a small last one would have noisy statistics.
     batches = min(-(-len(indices) // batch_size), len(indices) // 2)
+    truth = images.labels.cpu()[indices]
+    weights = image_weights(truth, balanced).float().to(device).tensor_split(batches)
     with _without_noise(supernet):
-        for part in indices.tensor_split(batches) if genotypes else ():
+        for part, weight in (
+            zip(indices.tensor_split(batches), weights, strict=True) if genotypes else ()
+        ):
             inputs, labels = images.batch(part, device)
             logits = torch.stack([*accelerated.each(inputs, genotypes)], 2).float()
             labels = labels[:, None].expand(-1, len(genotypes))
-            totals[:, 0] += (logits.argmax(1) == labels).sum(0)
-            totals[:, 1] += F.cross_entropy(logits, labels, reduction="none").sum(0)
+            totals[:, 0] += (weight[:, None] * (logits.argmax(1) == labels)).sum(0)
+            totals[:, 1] += (
+                weight[:, None] * F.cross_entropy(logits, labels, reduction="none")
+            ).sum(0)
             for parts, each in zip(kept, logits.cpu().unbind(2), strict=True) if own else ():
                 parts.append(each)
     accuracy, loss = (totals.cpu().double() / len(indices)).unbind(1)
     owns = torch.zeros_like(loss)
     for number, parts in enumerate(kept if own else ()):
-        owns[number] = float(own(number, torch.cat(parts), images.labels.cpu()[indices]))  # type: ignore[misc]
+        owns[number] = float(own(number, torch.cat(parts), truth))  # type: ignore[misc]
     # argmax of NaN logits is class 0, which would otherwise pass for a real accuracy.
     return Scores(
         *(each.where(loss.isfinite(), torch.nan) for each in (accuracy, (-loss).exp(), owns))

@@ -23,7 +23,8 @@ def to_onnx(
 ) -> ModelProto:
     # The exporter's notes are about its own insides.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         program = torch.onnx.export(
             network,
             (torch.zeros(2, *input_shape),),

@@ -17,7 +17,7 @@ from evo_nas.errors import InputError, counted
 from evo_nas.planning.pacing import Pacer
 from evo_nas.planning.plan import Plan, in_words
 from evo_nas.stages.run_folder import RunFolder
-from evo_nas.stages.session import Session, recipe_of
+from evo_nas.stages.session import Session, batches_of, recipe_of
 from evo_nas.training.fit import Fit
 from evo_nas.training.module import TrainingModule
 from evo_nas.training.progress import RunProgressBar
@@ -117,12 +117,9 @@ class PlannedRun:
         datamodule = ImageDataModule(
             train,
             validation,
-            batch_size=config.recipe.batch_size,
-            shift=config.recipe.shift,
-            flip=config.data.flips,
-            cutout=config.recipe.cutout or 0.0,
-            seed=config.seed,
+            balanced=session.balanced,
             epoch_steps=plan.steps_per_epoch,
+            **batches_of(config),
         )
         own = list(own_callbacks)
         if plan.budget_seconds:

@@ -145,6 +145,7 @@ def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Netw
             candidates, founders, size=config.ga.population_size, **_ga(config, _OF_THE_POPULATION)
         ),
         fitness=session.plugins.fitness or config.ga.fitness,
+        balanced=session.balanced,
         seed=config.seed,
         race_checkpoint=run.folder.checkpoint.absolute().with_name("final_round.ckpt"),
         give_up_after=_SHARE_BEFORE_ENLARGING if can_enlarge else math.inf,

@@ -13,6 +13,7 @@ import torch
 from evo_nas import hardware
 from evo_nas.config import saved
 from evo_nas.config.schema import IN_MEMORY, TrainingConfig
+from evo_nas.data.datamodule import is_uneven
 from evo_nas.data.images import Splits
 from evo_nas.data.sources import InMemory
 from evo_nas.errors import printable
@@ -28,13 +29,22 @@ from evo_nas.training.team import Team, open_team
 
 type Data = str | os.PathLike[str] | InMemory
 
-_FOR_THE_BATCHES = ("batch_size", "shift", "cutout")
+_FOR_THE_BATCHES = ("batch_size", "shift", "cutout", "crop", "rotation", "brightness", "contrast")
 
 
 def recipe_of(config: TrainingConfig) -> dict[str, Any]:
     """The keywords of a `TrainingModule`."""
     given = {key: value for key, value in vars(config.recipe).items() if value is not None}
     return {key: given[key] for key in given if key not in _FOR_THE_BATCHES} | {"seed": config.seed}
+
+
+def batches_of(config: TrainingConfig) -> dict[str, Any]:
+    """The keywords of an `ImageDataModule`."""
+    given = {key: getattr(config.recipe, key) for key in _FOR_THE_BATCHES}
+    return {key: value for key, value in given.items() if value is not None} | {
+        "flip": config.data.flips,
+        "seed": config.seed,
+    }
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,7 @@ class Session:
     team: Team
     started: float
     plugins: Plugins
+    balanced: bool
     inner: bool = False
 
     @property
@@ -108,4 +119,5 @@ def open_session(
         ):
             # Otherwise the first stage alone would pay for it, out of its share of a budget.
             acceleration.precompile()
-        yield Session(splits, device, precision, team, started, plugins)
+        balanced = config.balance and is_uneven(splits.train.labels)
+        yield Session(splits, device, precision, team, started, plugins, balanced)

@@ -1,8 +1,11 @@
 """The processes of a run under Lightning's DDP.
 
 Rank 0 runs the command: it plans, owns the folder and writes every file. The other ranks wait for
-it to hand them a fit, and take part in that. Lightning's own launcher would run the whole command
-line again in each process, which suits neither a sweep nor a call from Python.
+it to hand them a fit, and take part in that. torchrun and srun may start them.
+
+Lightning's launchers do not suit a library. On a script with no main guard, `ddp` runs all of the
+script again in each process and `ddp_spawn` raises. `ddp_fork`, the one for notebooks, hangs once
+torch has used its threads, as calibration does.
 """
 
 import os

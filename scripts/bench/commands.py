@@ -33,7 +33,13 @@ RETRAINING = {**ARRAYS, **TRAINING, "architecture": "architecture.json"}
 SEARCH = {"network.channels": 12, "ga.finalists": 2, "ga.baselines": 6}
 TABLE = {"data.name": "table", "data.path": "table.csv", "data.target": "label", "progress": False}
 SETTINGS: dict[str, dict[str, Any]] = {
-    "run": {"data.name": "folder", "data.path": "photos", **TRAINING, **SEARCH},
+    "run": {
+        "data.name": "folder",
+        "data.path": "photos",
+        "space.name": "enas",
+        **TRAINING,
+        **SEARCH,
+    },
     "search": {**ARRAYS, **TRAINING, **SEARCH, "trainer.limit_train_batches": 10_000},
     "retrain": RETRAINING,
     "compare": {**RETRAINING, "trainer.max_epochs": 1, "randoms": 2},
@@ -46,9 +52,9 @@ SETTINGS: dict[str, dict[str, Any]] = {
 
 def make_inputs(scale: int) -> None:
     """The model to export grows in parameters, and everything else in rows."""
-    import torch
     from retrain_speed import Enas, random_network
 
+    from evo_nas.training.acceleration import precompile
     from evo_nas.training.classifier import Classifier
 
     random, count = np.random.default_rng(0), IMAGES * scale
@@ -69,7 +75,7 @@ def make_inputs(scale: int) -> None:
         network = architecture.resized(channels=channels).build()
         Classifier(network, [*map(str, range(CLASSES))], (0, 255)).save(Path(name))
     # Kernels are compiled once for a machine, which is not what is timed here.
-    network(torch.rand(16, *architecture.skeleton.input_shape)).sum().backward()
+    precompile()
 
 
 def as_function(name: str, settings: dict[str, Any]) -> tuple[float, float]:

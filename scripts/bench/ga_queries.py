@@ -70,7 +70,7 @@ def main() -> None:
     table = read_table(options.table)
     goal = table["valid_accuracy"].nlargest(len(table) // 1000).min()
     connected = table["genes"].dropna().unique()
-    strings = {genes: CANDIDATES.space.decode(genes).to_json() for genes in connected}
+    strings = {genes: CANDIDATES.architecture(genes).to_json()["genotype"] for genes in connected}
     truth = {genes: table.at[string, "valid_accuracy"] for genes, string in strings.items()}
     methods: dict[str, Callable[[Truth, int], Iterator[Genes]]] = {
         "Default": evolved,

@@ -23,7 +23,6 @@ import numpy as np
 import retrain_speed
 import supernet_speed
 import torch
-from evo_nas.kernels.compiled import CompiledKernels
 from sklearn.datasets import load_digits
 from sklearn.neural_network import BernoulliRBM
 from timing import seconds_of
@@ -31,10 +30,12 @@ from timing import seconds_of
 from evo_nas import EDL, api
 from evo_nas.config.schema import EvolveConfig
 from evo_nas.neuroevolution.tasks import parity_task
+from evo_nas.spaces.darts import Darts
 from evo_nas.spaces.enas.genotype import Enas
 from evo_nas.spaces.nasbench201 import NasBench201
 from evo_nas.spaces.network import Network
 from evo_nas.stages.evolve import evolve
+from evo_nas.training.compiling import compile_ops
 from evo_nas.training.module import TrainingModule
 
 # No row may take more than this share of the time, unless it is the last.
@@ -49,9 +50,10 @@ def within(name: str, difference: float, tolerance: float) -> str:
 def check_supernet(device: str, space: Any, compiled: bool = False) -> str:
     torch.backends.cudnn.allow_tf32 = False
     child = retrain_speed.random_network(space, 8, 1, 16)
-    on_cpu, images = Network(child.skeleton, space), torch.rand(32, 3, 16, 16)
+    on_cpu, images = Network(child.layout, space), torch.rand(32, 3, 16, 16)
     on_device = copy.deepcopy(on_cpu).to(device)
-    on_device.fixed_kernels = CompiledKernels() if compiled else None
+    if compiled:
+        compile_ops(on_device, "inductor")
     results = []
     for network in (on_cpu, on_device):
         logits = network(images.to(network.mean.device), child.genotype)
@@ -69,7 +71,8 @@ def _train(stage: Callable[..., Any], device: str, **options: Any) -> Any:
 
 def _digits_retraining() -> Callable[..., Any]:
     retrain_speed.random_network(Enas(3), 12, 1, 8).save(path := Path("digits.json"))
-    return partial(api.retrain, path)
+    digits = load_digits()
+    return partial(api.retrain, path, (digits.images, digits.target))
 
 
 def check_retraining(device: str) -> str:
@@ -170,6 +173,7 @@ def time_features(device: str) -> str:
 ROWS: dict[str, Callable[[str], str]] = {
     "Check: ENAS supernet": partial(check_supernet, space=Enas()),
     "Check: NAS-Bench-201 supernet": partial(check_supernet, space=NasBench201()),
+    "Check: DARTS supernet": partial(check_supernet, space=Darts()),
     "Check: retraining and export": check_retraining,
     "Check: search and resuming": check_resuming,
     "Check: weight evolution": check_evolution,

@@ -14,7 +14,6 @@ from scipy.stats import kendalltau
 from truth import read_table
 
 from evo_nas import cli
-from evo_nas.search.scoring import score_children
 from evo_nas.stages import search as stage
 
 CELLS, IMAGES = 200, 1000
@@ -44,20 +43,13 @@ def main() -> None:
 
     cells = table.sample(CELLS, random_state=options.seed)
     genes = list(cells["genes"])
-    genotypes = [candidates.space.decode(each) for each in genes]
-    scores = score_children(
-        found.supernet,
-        genotypes,
-        search.validation,
-        torch.arange(IMAGES),
-        search.scoring_batch_size,
-    )
+    scores = search.judge.score(found.supernet, genes, search.validation, torch.arange(IMAGES))
     rankings = {
-        "fitness": search.fitness(genes, scores),
-        "supernet": getattr(scores, search.score_name),
+        "fitness": search.judge.fitness(genes, scores),
+        "supernet": search.judge.plain(scores),
         "params": cells["live_params"],
     }
-    winner = found.architecture.genotype.to_json()
+    winner = found.architecture.to_json()["genotype"]
     largest = table[table["live_params"] == table["live_params"].max()]
     result = {
         "settings": settings,

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from evo_nas import hardware
-from evo_nas.spaces.enas.genotype import CELL_INPUTS, EnasGenotype
+from evo_nas.spaces.blocks import CELL_INPUTS, BlockGenotype
 
 
 class NNISupernet:
@@ -31,7 +31,7 @@ class NNISupernet:
             self.model.parameters(), 0.1, 0.9, weight_decay=1e-4, nesterov=True, foreach=True
         )
 
-    def _select(self, genotype: EnasGenotype) -> None:
+    def _select(self, genotype: BlockGenotype) -> None:
         memo: dict[str, Any] = {}
         for name, cell in zip(("normal", "reduce"), genotype, strict=True):
             for node, block in enumerate(cell, CELL_INPUTS):
@@ -53,7 +53,7 @@ class NNISupernet:
 
         return loss
 
-    def training_rate(self, genotypes: list[EnasGenotype], batch_size: int) -> float:
+    def training_rate(self, genotypes: list[BlockGenotype], batch_size: int) -> float:
         loss, started = self._loss_on(batch_size), time.perf_counter()
         for genotype in genotypes:
             self._select(genotype)
@@ -64,7 +64,7 @@ class NNISupernet:
         return len(genotypes) * batch_size / (time.perf_counter() - started)
 
     @torch.no_grad()
-    def scoring_rate(self, genotypes: list[EnasGenotype], images: int, batch_size: int) -> float:
+    def scoring_rate(self, genotypes: list[BlockGenotype], images: int, batch_size: int) -> float:
         self.model.eval()
         loss, total, started = self._loss_on(batch_size), 0, time.perf_counter()
         for genotype in genotypes:
@@ -74,7 +74,7 @@ class NNISupernet:
         return len(genotypes) * images / (time.perf_counter() - started)
 
     @torch.no_grad()
-    def mean_macs(self, genotypes: list[EnasGenotype]) -> float:
+    def mean_macs(self, genotypes: list[BlockGenotype]) -> float:
         counts = []
         for genotype in genotypes:
             self._select(genotype)

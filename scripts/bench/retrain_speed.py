@@ -14,18 +14,16 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-import torch.nn.functional as F
 from timing import ALLOCATORS, in_new_process, peak_gigabytes
 
 from evo_nas import api
-from evo_nas.kernels import plain
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.enas.genotype import Enas
 from evo_nas.spaces.nasbench201 import NasBench201
-from evo_nas.spaces.network import Network
 from evo_nas.spaces.skeleton import Skeleton, stem_stride_for
+from evo_nas.training.acceleration import Accelerated
 from evo_nas.training.module import TrainingModule
 
 # (space, channels, cells a stage, side, batch size)
@@ -51,7 +49,7 @@ def images_a_second(
     architecture: Architecture, batch_size: int, steps: int, **settings: Any
 ) -> float:
     """The median of the epochs after the first."""
-    count, (_, *sides) = max(40, max(2, steps) * batch_size), architecture.skeleton.input_shape
+    count, (_, *sides) = max(40, max(2, steps) * batch_size), architecture.input_shape
     pixels = np.random.default_rng(0).integers(256, size=(count, *sides, 3), dtype="u1")
     labels = np.arange(count) % 10
     data = {"x_train": pixels, "y_train": labels, "x_test": pixels[:10], "y_test": labels[:10]}
@@ -76,11 +74,7 @@ def images_a_second(
 
 
 def eager_images_a_second(*arguments: Any, **settings: Any) -> float:
-    """With torch's own padding in pooling, which is faster than the form that is safe on CUDA."""
-    with (
-        mock.patch.object(Network, "fixed_kernels", plain.PlainKernels()),
-        mock.patch.object(plain, "_box_filter", lambda maps: F.avg_pool2d(maps, 3, 1, 1)),
-    ):
+    with mock.patch.object(Accelerated, "_takes", lambda *_: False):
         return images_a_second(*arguments, **settings)
 
 

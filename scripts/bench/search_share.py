@@ -13,10 +13,11 @@ from typing import Any
 def main() -> None:
     started, spent = time.perf_counter(), Counter[str]()
     from evo_nas import cli
-    from evo_nas.search import callback, race
-    from evo_nas.stages import search, search_finish
+    from evo_nas.search import fitness
+    from evo_nas.stages import search
     from evo_nas.training.checkpoints import EpochCheckpoint
     from evo_nas.training.module import TrainingModule
+    from evo_nas.training.steps import Stepper
 
     spent["Imports"] = time.perf_counter() - started
 
@@ -31,10 +32,16 @@ def main() -> None:
 
         setattr(owner, name, timed)
 
-    count(callback, "score_children", "Scoring")
-    count(search_finish, "score_children", "Scoring")
-    count(race.Runner, "train", "Steps")
-    count(search, "plan_search", "Planning")
+    count(fitness, "score_children", "Scoring")
+    count(search, "_first_plan", "Planning")
+    plan = search._first_plan
+
+    def plan_and_then_count_steps(*arguments: Any) -> Any:
+        result = plan(*arguments)
+        count(Stepper, "step", "Steps")
+        return result
+
+    search._first_plan = plan_and_then_count_steps
     count(EpochCheckpoint, "on_train_epoch_end", "Checkpoints")
     end_epoch = TrainingModule.on_train_epoch_end
 

@@ -22,10 +22,9 @@ from nni_peer import NNISupernet
 from timing import ALLOCATORS, in_new_process, peak_gigabytes
 
 from evo_nas import api
-from evo_nas.search import callback
+from evo_nas.search import callback, fitness
 from evo_nas.search.module import SupernetModule
-from evo_nas.spaces.architecture import Architecture
-from evo_nas.spaces.enas.genotype import EnasGenotype
+from evo_nas.spaces.blocks import BlockGenotype
 
 SCORING_IMAGES = 1024
 
@@ -40,9 +39,9 @@ class Measurement:
 
 @dataclass
 class Children:
-    warmup: list[EnasGenotype]
-    trained: list[EnasGenotype]
-    scored: list[EnasGenotype]
+    warmup: list[BlockGenotype]
+    trained: list[BlockGenotype]
+    scored: list[BlockGenotype]
 
 
 def measure_search(options: argparse.Namespace) -> tuple[Measurement, Children]:
@@ -54,15 +53,15 @@ def measure_search(options: argparse.Namespace) -> tuple[Measurement, Children]:
         256, size=(images, side, side, 3), dtype="u1"
     )
     labels = np.arange(images) % 8
-    trained, scored, rates = [], [], {}
-    choose, score = SupernetModule.genotype_for, callback.score_children
+    trained, scored, timed, rates = [], [], [], {}
+    choose, score = SupernetModule.genotype_for, fitness.score_children
     run_generation = callback.GeneticSearch._run_generation
 
     def recording_choose(module: SupernetModule, step: int) -> Any:
         trained.append(choose(module, step))
         return trained[-1]
 
-    def recording_score(supernet: Any, genotypes: list[EnasGenotype], *rest: Any) -> Any:
+    def recording_score(supernet: Any, genotypes: list[BlockGenotype], *rest: Any) -> Any:
         assert len(rest[1]) == SCORING_IMAGES
         scored.extend(genotypes)
         return score(supernet, genotypes, *rest)
@@ -72,6 +71,7 @@ def measure_search(options: argparse.Namespace) -> tuple[Measurement, Children]:
         started = time.perf_counter()
         result = run_generation(genetic_search, module)
         rates["scoring"] = len(scored) * SCORING_IMAGES / (time.perf_counter() - started)
+        timed[:] = scored
         rates["training"] = module.images_per_second
         return result
 
@@ -98,17 +98,19 @@ def measure_search(options: argparse.Namespace) -> tuple[Measurement, Children]:
         tempfile.TemporaryDirectory() as folder,
         redirect_stdout(StringIO()),
         mock.patch.object(SupernetModule, "genotype_for", recording_choose),
-        mock.patch.object(callback, "score_children", recording_score),
+        mock.patch.object(fitness, "score_children", recording_score),
         mock.patch.object(callback.GeneticSearch, "_run_generation", timed_generation),
     ):
         data = {"x_train": pixels, "y_train": labels, "x_test": pixels[:8], "y_test": labels[:8]}
         # A rehearsal with the same children leaves nothing to compile while they are timed.
         for out in ["rehearsal"] * options.compile + ["timed"]:
             trained.clear()
-            skeleton = api.search(data, out=f"{folder}/{out}", settings=settings).supernet.skeleton
+            supernet = api.search(data, out=f"{folder}/{out}", settings=settings).supernet
 
-    children = Children(trained[:count], trained[count:], scored)
-    macs = statistics.mean(Architecture(each, skeleton).cost()["macs"] for each in children.trained)
+    children = Children(trained[:count], trained[count:], timed)
+    macs = statistics.mean(
+        supernet.space.cost(supernet.layout, each).macs for each in children.trained
+    )
     return Measurement(**rates, macs=macs, peak_gigabytes=peak_gigabytes()), children
 
 

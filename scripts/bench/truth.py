@@ -5,12 +5,12 @@ from pathlib import Path
 import pandas as pd
 
 from evo_nas.errors import InputError
-from evo_nas.spaces.nasbench201 import OPS, NasBench201Genotype
+from evo_nas.spaces.nasbench201 import NasBench201
 
 
 def _genes(arch: str) -> tuple[int, ...] | None:
     try:
-        return tuple(map(OPS.index, NasBench201Genotype.from_json(arch).edges))
+        return tuple(map(list(NasBench201.ops).index, NasBench201().from_json(arch)))
     except InputError:
         return None
 

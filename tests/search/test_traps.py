@@ -36,7 +36,7 @@ def scorings(monkeypatch):
     """(genotypes, image indices, labels, scores) of each call that the search makes."""
     calls = []
 
-    def recording(supernet, genotypes, images, indices, batch_size, own):
+    def recording(supernet, genotypes, images, indices, batch_size, *_):
         scores = score_children(supernet, genotypes, images, indices, batch_size)
         calls.append((genotypes, indices.tolist(), images.labels[indices].tolist(), scores))
         return scores
@@ -105,7 +105,7 @@ def test_3_survivors_are_ranked_by_their_scores_under_the_current_weights(
     """Scores that fall every generation would lose to any that were kept from before."""
     generations = []
 
-    def falling(supernet, genotypes, images, indices, batch_size, own):
+    def falling(supernet, genotypes, images, indices, batch_size, *_):
         if len(indices) == 12 and indices.tolist() not in generations:
             generations.append(indices.tolist())
         score = torch.full((len(genotypes),), 0.5 ** len(generations))
@@ -191,3 +191,12 @@ def test_a_child_that_gives_nan_has_no_accuracy(images, genotypes):
     supernet = Network(SKELETON, Enas(3))
     torch.nn.init.constant_(supernet.classifier.bias, torch.nan)
     assert score_children(supernet, genotypes(1), images, torch.arange(30), 30).accuracy.isnan()
+
+
+def test_a_balanced_score_gives_a_rare_class_the_weight_of_a_common_one(images, genotypes):
+    supernet, labels = Network(SKELETON, Enas(3)), (torch.arange(30) < 3).long()
+    supernet.classifier.weight.data.zero_()
+    supernet.classifier.bias.data = torch.tensor([0.9, 0.1, 0.0]).log()
+    uneven = ImageSet(images.pixels, labels)
+    scores = score_children(supernet, genotypes(1), uneven, torch.arange(30), 10, balanced=True)
+    assert [scores.accuracy.item(), scores.likelihood.item()] == pytest.approx([0.5, 0.3])

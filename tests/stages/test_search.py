@@ -149,7 +149,8 @@ def test_a_search_in_mixed_precision_learns(run, npz):
 def test_a_proxy_that_hides_the_classes_is_enlarged(run, npz, capsys):
     """Stripes of one pixel, across or down, which any shrinking turns to the same grey."""
     labels, noise = np.arange(400) % 2, np.random.default_rng(0).integers(100, size=(400, 32, 32))
-    stripes = 100 * (np.indices((32, 32)) % 2)[labels]
+    window = np.outer(*[np.hanning(32)] * 2)
+    stripes = 75 + 75 * window * (2 * (np.indices((32, 32)) % 2)[labels] - 1)
     data = npz(x_train=(noise + stripes).astype("u1"), y_train=labels, x_test=None, y_test=None)
     options = (
         "trainer.max_epochs=4",

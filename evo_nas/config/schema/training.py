@@ -56,6 +56,10 @@ class RecipeConfig:
     cutout: float | None = setting(
         None, "the hole, as a share of a side; null: up to 0.25", BELOW_ONE
     )
+    crop: float = setting(1.0, "least share of a side that a random crop keeps", Interval(0.1, 1))
+    rotation: float = setting(0.0, "largest random rotation, in degrees", Interval(0, 180))
+    brightness: float = setting(0.0, "largest random change, as a share", BELOW_ONE)
+    contrast: float = setting(0.0, "largest random change, as a share", BELOW_ONE)
 
 
 @dataclass
@@ -133,6 +137,7 @@ class TrainingConfig(RunConfig):
     budget: str | None = setting(None, "wall-clock time: 90s, 15m, 2h", DURATION, resumable=True)
     plan: str | None = setting(None, "repeat the work of this plan.json", path=True)
     limits: LimitsConfig = section(LimitsConfig)
+    balance: bool = setting(True, "with uneven classes, serve balanced accuracy")
     preset: str | None = setting(None, "a record of experiment=NAME", resumable=True)
 
 
