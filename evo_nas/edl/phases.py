@@ -45,7 +45,10 @@ def _learning(tensors: Sequence[Tensor]) -> Iterator[None]:
 
 @dataclass
 class Phases:
-    """Each phase changes its layers in place, on batches of `rows`. `name` heads its curves."""
+    """Each phase changes its layers in place, on batches of `rows`. `name` heads its curves.
+
+    The work is done on the generator's device. `rows` may be elsewhere, and go there by the batch.
+    """
 
     name: str
     rows: Tensor
@@ -57,7 +60,10 @@ class Phases:
     monitor: Monitor = field(default_factory=Monitor)
 
     def _shuffled(self, count: int) -> Tensor:
-        return torch.randperm(count, generator=self.generator, device=self.rows.device)
+        return torch.randperm(count, generator=self.generator, device=self.generator.device)
+
+    def _take(self, chosen: Tensor) -> Tensor:
+        return self.rows.index_select(0, chosen.to(self.rows.device)).to(self.generator.device)
 
     def _batches(self, steps: int) -> Iterator[tuple[int, Tensor]]:
         """(step, row numbers), through one shuffled pass after another."""
@@ -65,7 +71,7 @@ class Phases:
         for step in range(steps):
             position = step % (len(self.rows) // size)
             if position == 0:
-                order = self._shuffled(len(self.rows))
+                order = self._shuffled(len(self.rows)).to(self.rows.device)
             yield step, order[position * size : (position + 1) * size]
 
     def _corrupted(self, rows: Tensor) -> Tensor:
@@ -83,9 +89,9 @@ class Phases:
 
     def contrast(self, layer: RBM, steps: int) -> Tensor:
         """CD-1. Returns each step's sampled reconstruction error, as the paper reports it."""
-        velocity, errors = RBM(*map(torch.zeros_like, layer)), self.rows.new_zeros(steps)
+        velocity, errors = RBM(*map(torch.zeros_like, layer)), layer.weight.new_zeros(steps)
         for step, chosen in self._batches(steps):
-            rows = self.rows.index_select(0, chosen)
+            rows = self._take(chosen)
             difference = rbm.contrastive_divergence_step(
                 layer, velocity, rows, self.learning_rate, self.momentum, self.generator
             ).flatten()
@@ -99,7 +105,7 @@ class Phases:
         moves = torch.zeros_like(layer.hidden_bias).index_fill_(0, unfit, 1)
         with _learning(layer):
             for step, chosen in self._batches(steps):
-                rows = self.rows.index_select(0, chosen)
+                rows = self._take(chosen)
                 loss = rbm.divergence(layer.visible_logits(layer.hidden(rows)), rows)
                 weight, visible, hidden = torch.autograd.grad(loss, layer)
                 layer.weight.grad, layer.hidden_bias.grad = weight * moves[:, None], hidden * moves
@@ -110,7 +116,7 @@ class Phases:
     def select(self, layer: RBM, width: int, mutation_steps: int, by_fitness: bool) -> RBM:
         """Give the nodes outside the best `width` a chance to improve, then keep the best."""
         nodes = len(layer.weight)
-        sample = self.rows[self._shuffled(len(self.rows))[:_FITNESS_ROWS]]
+        sample = self._take(self._shuffled(len(self.rows))[:_FITNESS_ROWS])
         at_random = self._shuffled(nodes)
 
         def ranking() -> Tensor:
@@ -131,20 +137,21 @@ class Phases:
         tensors = [part for layer in stack for part in layer]
         if targets is not None:
             outputs = 1 if targets.is_floating_point() else int(targets.max()) + 1
-            head = self.rows.new_zeros(outputs, len(stack[-1].weight)), self.rows.new_zeros(outputs)
+            top = stack[-1].weight
+            head = top.new_zeros(outputs, len(top)), top.new_zeros(outputs)
             tensors += head
         # Gradients are far better conditioned about the mean. The first bias absorbs the shift.
-        mean, first = self.rows.mean(0), stack[0]
+        mean, first = self.rows.mean(0).to(self.generator.device), stack[0]
         first.hidden_bias.addmv_(first.weight, mean)
         optimizer = torch.optim.Adam(tensors, _ADAM_RATE, (0.9, 0.99), fused=True)
         with _learning(tensors):
             for step, chosen in self._batches(steps):
-                rows = self.rows.index_select(0, chosen)
+                rows = self._take(chosen)
                 features = rbm.encode(stack, self._corrupted(rows - mean))
                 loss = rbm.divergence(rbm.decode_logits(stack, features), rows)
                 if targets is not None:
                     loss = loss / rows.shape[1] + _head_loss(
-                        F.linear(features, *head), targets[chosen]
+                        F.linear(features, *head), targets[chosen].to(rows.device)
                     )
                 optimizer.param_groups[0]["lr"] = _ADAM_RATE * min(
                     (step + 1) / 10, 1 - step / steps

@@ -26,7 +26,7 @@ class RBM(NamedTuple):
         return F.linear(visible, self.weight, self.hidden_bias).sigmoid_()
 
     def visible_logits(self, hidden: Tensor) -> Tensor:
-        return torch.addmm(self.visible_bias, hidden, self.weight)
+        return F.linear(hidden, self.weight.T, self.visible_bias)
 
     def keeping(self, nodes: Tensor) -> RBM:
         return RBM(self.weight[nodes], self.visible_bias.clone(), self.hidden_bias[nodes])

@@ -15,6 +15,12 @@ from evo_nas.seeding import generator_for
 
 _MOST_CHECK_ROWS = 2000
 _FIRST_NODES_TRIED, _MOST_NODES_TRIED = 64, 1024
+_VALUES_PER_PART = 2**24
+
+
+def part_size(rows: Tensor) -> int:
+    """How many rows go to a device at once, so that neither wide rows nor wide layers fill it."""
+    return max(1, _VALUES_PER_PART // max(rows.shape[1], 1024))
 
 
 @dataclass(frozen=True)
@@ -31,10 +37,11 @@ class StackBuilder:
     momentum: float
     corruption: float
     seed: int
+    device: torch.device
     monitor: Monitor
 
     def phases(self, name: str, rows: Tensor) -> Phases:
-        generator = generator_for(self.seed, name, device=rows.device)
+        generator = generator_for(self.seed, name, device=self.device)
         options = self.batch_size, self.learning_rate, self.momentum
         return Phases(name, rows, *options, generator, self.corruption, self.monitor)
 
@@ -56,12 +63,19 @@ class StackBuilder:
             phases.refine([layer], self.refine_steps)
         return layer
 
+    def _encoded(self, stack: Sequence[RBM], rows: Tensor) -> Tensor:
+        """The result is kept where the rows are."""
+        if not stack or rows.device.type == self.device.type:
+            return rbm.encode(stack, rows)
+        parts = (rbm.encode(stack, part.to(self.device)) for part in rows.split(part_size(rows)))
+        return torch.cat([part.to(rows.device) for part in parts])
+
     def with_widths(self, rows: Tensor, widths: Sequence[int]) -> list[RBM]:
-        stack = [layer.to(rows.device) for layer in self.monitor.finished_layers]
+        stack = [layer.to(self.device) for layer in self.monitor.finished_layers]
         self.monitor.expect(sum(map(self._steps_for, widths[len(stack) :])) + self.stack_steps)
-        inputs = rbm.encode(stack[:-1], rows)
+        inputs = self._encoded(stack[:-1], rows)
         for width in widths[len(stack) :]:
-            inputs = rbm.encode(stack[-1:], inputs)
+            inputs = self._encoded(stack[-1:], inputs)
             stack.append(self._grow_layer(f"layer{len(stack) + 1}", inputs, width))
             self.monitor.layers_finished(stack)
         self.phases("stack", rows).refine(stack, self.stack_steps)
@@ -74,13 +88,13 @@ class StackBuilder:
         target and one node fewer was tried and did not.
         """
         if self.monitor.finished_layers:
-            return [layer.to(rows.device) for layer in self.monitor.finished_layers]
+            return [layer.to(self.device) for layer in self.monitor.finished_layers]
         if len(rows) < 20:
             raise InputError(f"finding a width takes at least 20 rows, but n_samples={len(rows)}")
         generator = generator_for(self.seed, "check rows", device=rows.device)
         shuffled = torch.randperm(len(rows), generator=generator, device=rows.device)
         count = min(len(rows) // 5, _MOST_CHECK_ROWS)
-        check, train = rows[shuffled[:count]], rows[shuffled[count:]]
+        check, train = rows[shuffled[:count]].to(self.device), rows[shuffled[count:]]
         tried: dict[int, tuple[float, RBM]] = {}
 
         def is_enough(width: int) -> bool:

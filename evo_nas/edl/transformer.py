@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,18 +12,17 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import Tensor
 
 from evo_nas import hardware
-from evo_nas.config.fields import validate, values
-from evo_nas.config.schema import EDLConfig, FeaturesConfig
 from evo_nas.edl import rbm
+from evo_nas.edl.module import EDLModule
+from evo_nas.edl.parameters import check_parameters
 from evo_nas.edl.phases import Monitor
 from evo_nas.edl.rbm import RBM
-from evo_nas.edl.stacking import StackBuilder
+from evo_nas.edl.stacking import StackBuilder, part_size
 from evo_nas.errors import InputError, TrainingError
 
 _FLOATS = (np.float64, np.float32)
 # Data with fewer columns than this has less to spare, and gets less of both in proportion.
 _USUAL_INPUTS, _USUAL_WIDTHS, _USUAL_CORRUPTION = 200, (150, 100, 50), 0.5
-_ROWS_PER_PART = 16_384
 
 
 class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -43,19 +41,19 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         widths: Sequence[int] | None = None,
         *,
         precision: float | None = None,
-        initial_nodes: int | None = EDLConfig.initial_nodes,
-        pretrain_epochs: float = EDLConfig.pretrain_epochs,
-        selection: str = EDLConfig.selection,
-        mutation_steps: int = EDLConfig.mutation_steps,
-        refinement: str = EDLConfig.refinement,
-        refine_epochs: float = EDLConfig.refine_epochs,
-        stack_epochs: float = EDLConfig.stack_epochs,
-        corruption: float | None = EDLConfig.corruption,
-        finetune_epochs: float = EDLConfig.finetune_epochs,
-        steps_per_epoch: int | None = EDLConfig.steps_per_epoch,
-        batch_size: int = EDLConfig.batch_size,
-        learning_rate: float = EDLConfig.learning_rate,
-        momentum: float = EDLConfig.momentum,
+        initial_nodes: int | None = None,
+        pretrain_epochs: float = 0.25,
+        selection: str = "fitness",
+        mutation_steps: int = 25,
+        refinement: str = "kl",
+        refine_epochs: float = 0.5,
+        stack_epochs: float = 1.5,
+        corruption: float | None = None,
+        finetune_epochs: float = 0.0,
+        steps_per_epoch: int | None = 600,
+        batch_size: int = 100,
+        learning_rate: float = 0.1,
+        momentum: float = 0.5,
         device: str = "auto",
         random_state: Any = 0,
     ) -> None:
@@ -67,26 +65,21 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.batch_size, self.learning_rate, self.momentum = batch_size, learning_rate, momentum
         self.corruption, self.device, self.random_state = corruption, device, random_state
 
-    def check_parameters(self) -> None:
-        if self.widths is not None and self.precision is not None:
-            raise InputError("give widths or precision, not both: precision finds the width")
-        widths = None if self.widths is None else np.atleast_1d(self.widths).tolist()
-        if widths is not None and not (widths and all(isinstance(w, Integral) for w in widths)):
-            raise InputError(f"widths must list one or more whole numbers, not {self.widths}")
-        options = EDLConfig(**{name: getattr(self, name) for name in values(EDLConfig())})
-        validate(
-            FeaturesConfig(widths=widths, precision=self.precision, edl=options, device=self.device)
-        )
+    def _widths(self, columns: int) -> list[int]:
+        if self.widths is not None:
+            return np.atleast_1d(self.widths).tolist()
+        scale = min(1, columns / _USUAL_INPUTS)
+        return [max(2, math.ceil(scale * width)) for width in _USUAL_WIDTHS]
 
     def _steps(self, epochs: float, rows: int) -> int:
         return math.ceil(epochs * (self.steps_per_epoch or max(1, rows // self.batch_size)))
 
     def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None) -> EDL:
-        self.check_parameters()
+        check_parameters(**self.get_params())
         device, targets = hardware.choose_device(self.device), None
         if self.finetune_epochs:
             X, y = validate_data(self, X, y, dtype=_FLOATS)
-            targets = _targets(y).to(device)
+            targets = _targets(y)
         else:
             X = validate_data(self, X, dtype=_FLOATS)
         low, high = X.min(0).astype(float), X.max(0).astype(float)
@@ -98,7 +91,10 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             if inside.all()
             else self._scaled(X)
         )
-        rows = rows.to(device, torch.float32)
+        widths = self._widths(X.shape[1])
+        # The rows are copied once or twice in training, and so are each layer's outputs.
+        needed = 3 * 4 * len(X) * (X.shape[1] + max(widths))
+        rows = rows.to(device if needed < _free_memory(device) else "cpu", torch.float32)
         scale, corruption = min(1, X.shape[1] / _USUAL_INPUTS), self.corruption
         if corruption is None:
             # It trades precision for features that separate classes better.
@@ -117,22 +113,27 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             momentum=self.momentum,
             corruption=corruption,
             seed=check_random_state(self.random_state).randint(2**31),
+            device=device,
             monitor=monitor or Monitor(),
         )
         finetune_steps = self._steps(self.finetune_epochs, len(X))
         builder.monitor.expect(finetune_steps)
         if self.precision is not None:
             stack = builder.with_precision(rows, self.precision)
-        elif self.widths is not None:
-            stack = builder.with_widths(rows, np.atleast_1d(self.widths).tolist())
         else:
-            stack = builder.with_widths(rows, [max(2, math.ceil(scale * w)) for w in _USUAL_WIDTHS])
+            stack = builder.with_widths(rows, widths)
         if targets is not None:
-            builder.phases("finetune", rows).refine(stack, finetune_steps, targets)
+            builder.phases("finetune", rows).refine(stack, finetune_steps, targets.to(rows.device))
+        stack = [layer.to("cpu") for layer in stack]
         if not all(part.isfinite().all() for layer in stack for part in layer):
             raise TrainingError("the weights became NaN; use a lower learning_rate")
-        self.layers_ = [layer.to("cpu") for layer in stack]
+        self.layers_ = stack
         return self
+
+    def to_module(self) -> EDLModule:
+        """`transform` as a module for tensors, whose `inverse` is `inverse_transform`."""
+        check_is_fitted(self)
+        return EDLModule(self.layers_, torch.from_numpy(self.low_), torch.from_numpy(self.span_))
 
     @property
     def widths_(self) -> list[int]:
@@ -151,7 +152,7 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         device = hardware.choose_device(self.device)
         dtype = hardware.supported_float(rows.dtype, device)
         stack = [layer.to(device, dtype) for layer in self.layers_]
-        parts = (function(stack, part.to(device, dtype)) for part in rows.split(_ROWS_PER_PART))
+        parts = (function(stack, part.to(device, dtype)) for part in rows.split(part_size(rows)))
         return torch.cat([part.cpu() for part in parts]).to(rows.dtype)
 
     def _checked(self, X: Any) -> Tensor:
@@ -179,6 +180,11 @@ class EDL(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.target_tags.required = bool(self.finetune_epochs)
         return tags
+
+
+def _free_memory(device: torch.device) -> int:
+    """Only CUDA has memory of its own to save copies in; elsewhere rows go by the batch."""
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
 
 
 def _targets(labels: np.ndarray) -> Tensor:

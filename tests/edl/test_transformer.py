@@ -1,3 +1,5 @@
+from dataclasses import asdict
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from evo_nas import EDL
+from evo_nas import EDL, hardware
+from evo_nas.config.schema import EDLConfig
+from evo_nas.edl import stacking
 from evo_nas.edl.phases import Monitor
 from evo_nas.errors import InputError
 
@@ -89,6 +94,57 @@ def test_the_planned_steps_are_the_steps_taken():
     counter = Counter()
     EDL([9, 4], steps_per_epoch=70, finetune_epochs=1).fit(X, Y, counter)
     assert counter.left == 0
+
+
+def test_its_defaults_are_the_commands():
+    assert asdict(EDLConfig()).items() <= EDL().get_params().items()
+
+
+def test_its_module_gives_the_same_results_and_can_be_trained_exported_and_moved():
+    edl, rows = EDL([9, 4], steps_per_epoch=20).fit(X), torch.tensor(X[:5]).float()
+    module, expected = edl.to_module(), edl.transform(X[:5])
+    features = module(rows)
+    np.testing.assert_allclose(features.detach(), expected, atol=1e-5)
+    restored = module.inverse(features)
+    np.testing.assert_allclose(restored.detach(), edl.inverse_transform(expected), atol=1e-4)
+    torch.testing.assert_close(torch.export.export(module, (rows,)).module()(rows), features)
+    restored.sum().backward()
+    assert all(weight.grad.any() for weight in module.parameters())
+    torch.optim.SGD(module.parameters(), 1).step()
+    assert np.array_equal(edl.transform(X[:5]), expected)
+    assert module.to("meta")(rows.to("meta")).is_meta
+
+
+class MetaGenerator(torch.Generator):
+    device = torch.device("meta")
+
+
+class Transfers(TorchDispatchMode):
+    """Makes the meta device a stand-in for a GPU: it gives back zeros, and mixing is an error."""
+
+    most_rows = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        tensors = [each for each in args if isinstance(each, torch.Tensor) and each.ndim]
+        assert len({each.device for each in tensors}) < 2, function
+        if function is torch.ops.aten._to_copy.default and "device" in kwargs:
+            if args[0].is_meta and kwargs["device"].type == "cpu":
+                return torch.zeros(args[0].shape, dtype=args[0].dtype)
+            if kwargs["device"].type == "meta":
+                self.most_rows = max(self.most_rows, len(args[0]))
+        return function(*args, **kwargs or {})
+
+
+def test_rows_that_do_not_fit_a_device_go_there_in_parts(monkeypatch):
+    monkeypatch.setattr(hardware, "choose_device", lambda name: torch.device("meta"))
+    monkeypatch.setattr(stacking, "generator_for", lambda *_, **__: MetaGenerator())
+    monkeypatch.setattr(stacking, "_VALUES_PER_PART", 2**18)
+    # The fused optimiser takes only real devices.
+    monkeypatch.setattr(torch.optim, "Adam", lambda tensors, *_, **__: torch.optim.SGD(tensors))
+    with Transfers() as transfers:
+        edl = EDL([9, 4], steps_per_epoch=2, mutation_steps=1, finetune_epochs=1).fit(X, Y)
+        assert edl.transform(X).shape == (len(X), 4)
+    assert 0 < transfers.most_rows <= 1000 < len(X)
 
 
 def test_it_fits_where_gradients_are_switched_off():
