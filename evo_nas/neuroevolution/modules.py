@@ -40,9 +40,7 @@ def _unflatten(vector: Tensor, like: dict[str, nn.Parameter]) -> dict[str, Tenso
     }
 
 
-def _objective(scored: _Scored, evolved: dict[str, nn.Parameter], trial: Tensor) -> Objective:
-    """Vectorised if that works on `trial`, a population of the real size."""
-
+def _objective(scored: _Scored, evolved: dict[str, nn.Parameter], vmap: bool) -> Objective:
     def error(vector: Tensor) -> Tensor:
         fitness = torch.func.functional_call(scored, _unflatten(vector, evolved))
         fitness = torch.as_tensor(fitness, dtype=vector.dtype, device=vector.device)
@@ -50,17 +48,9 @@ def _objective(scored: _Scored, evolved: dict[str, nn.Parameter], trial: Tensor)
             raise InputError(f"fitness must return one number, not shape {tuple(fitness.shape)}")
         return -fitness.reshape(())
 
-    def one_by_one(vectors: Tensor) -> Tensor:
-        return torch.stack([error(vector) for vector in vectors])
-
-    # A mistake in the fitness function shows here, with a plain traceback.
-    error(trial[0])
-    together = torch.vmap(error, randomness="same")
-    try:
-        together(trial)
-    except Exception:  # NumPy, .item(), a branch and a full memory each fail in their own way.
-        return one_by_one
-    return together
+    if vmap:
+        return torch.vmap(error, randomness="same")
+    return lambda vectors: torch.stack([error(vector) for vector in vectors])
 
 
 def evolve_weights[Module: nn.Module](
@@ -73,6 +63,7 @@ def evolve_weights[Module: nn.Module](
     algorithm: str | Algorithm = "improved",
     coding: Coding | None = None,
     spread: float | None = None,
+    vmap: bool = False,
     seed: int = 0,
     progress: bool = True,
     log_dir: str | Path | None = None,
@@ -83,8 +74,8 @@ def evolve_weights[Module: nn.Module](
     largest. The search stops early once the fitness is above `target`. The module is scored in
     evaluation mode, and keeps its own weights if no better ones are found.
 
-    A fitness written in torch is run on the whole population at once, by `torch.vmap`. Any other
-    is called once for each member.
+    `fitness` is called once for each member. With `vmap` it is run on the whole population at once,
+    by `torch.vmap`, which is much faster but allows no NumPy, `.item()` or branch on a tensor.
     """
     if isinstance(algorithm, str):
         if algorithm not in ALGORITHMS:
@@ -105,8 +96,9 @@ def evolve_weights[Module: nn.Module](
     try:
         with torch.no_grad():
             spread = (largest or 1) / 10 if spread is None else spread
+            objective = _objective(scored, evolved, vmap)
             evolution = Evolution(
-                Problem(lambda vectors: objective(vectors), start, spread, include_start=True),
+                Problem(objective, start, spread, include_start=True),
                 algorithm,
                 coding or Coding(limit=_HEADROOM * max(largest, 1)),
                 runs=1,
@@ -115,8 +107,6 @@ def evolve_weights[Module: nn.Module](
                 target_error=-target,
                 seed=seed,
             )
-            # Tried only now that a module too large to evolve has been refused.
-            objective = _objective(scored, evolved, start.expand(population_size, -1))
             run_watched(evolution, progress=progress, log_dir=Path(log_dir) if log_dir else None)
             # Coding rounds the present weights, so they may still be better than any found.
             if not objective(start[None]) <= evolution.results["error"]:

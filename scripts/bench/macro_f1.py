@@ -48,7 +48,7 @@ def measure(seed: int) -> tuple[float, float]:
         partial(macro_f1, features=features[rows], labels=labels[rows]) for rows in (tune, test)
     )
     before = on_test(layer).item()
-    evolve_weights(layer, on_tune, seed=seed, progress=False)
+    evolve_weights(layer, on_tune, vmap=True, seed=seed, progress=False)
     return before, on_test(layer).item()
 
 

@@ -105,7 +105,7 @@ def test_a_module_is_evolved_for_a_fitness_with_no_gradient_on_all_members_at_on
         calls.append(module.training)
         return (module(inputs).argmax(1) == labels).float().mean()
 
-    assert evolve_weights(model, accuracy, generations=200, progress=False) is model
+    assert evolve_weights(model, accuracy, generations=200, vmap=True, progress=False) is model
     assert len(calls) < 210 and not any(calls) and model.training
     assert accuracy(model.eval()) > 0.95
     for name in ("0.weight", "2.running_mean"):
@@ -118,6 +118,11 @@ def test_a_fitness_outside_torch_works_too(rows):
 
     model = evolve_weights(nn.Linear(2, 2), macro_f1, generations=100, target=0.95, progress=False)
     assert macro_f1(model) > 0.95
+
+
+def test_a_fitness_that_cannot_be_vectorised_says_so_when_asked_to_be():
+    with pytest.raises(RuntimeError, match="vmap"):
+        evolve_weights(nn.Linear(2, 1), lambda m: m.weight.sum().item(), vmap=True, progress=False)
 
 
 def test_weights_that_cannot_be_bettered_are_kept_exactly():
