@@ -1,8 +1,10 @@
 """The progress bar and the TensorBoard writer, for code that does not run under Lightning too."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,23 @@ def progress_bar(description: str, total: float, done: float = 0, enabled: bool 
     )
 
 
+@cache
+def quiet_writer_threads() -> None:
+    """Call before any TensorBoard writer opens, so that a full disk gives no traceback.
+
+    The writer's thread hands its error to the next write or flush, but also dies of it aloud. That
+    may be after the writer has closed, so the hook stays.
+    """
+    report = threading.excepthook
+
+    def hook(failure: threading.ExceptHookArgs) -> None:
+        is_writer = type(failure.thread).__module__.startswith("tensorboard.")
+        if not (is_writer and issubclass(failure.exc_type, OSError)):
+            report(failure)
+
+    threading.excepthook = hook
+
+
 @contextmanager
 def curve_writer(log_dir: Path | None) -> Iterator[CurveWriter]:
     """Yields write(step, values), which does nothing if there is no `log_dir`."""
@@ -33,6 +52,7 @@ def curve_writer(log_dir: Path | None) -> Iterator[CurveWriter]:
         return
     from torch.utils.tensorboard import SummaryWriter
 
+    quiet_writer_threads()
     with SummaryWriter(str(log_dir), max_queue=1000, flush_secs=10) as writer:
 
         def write(step: int, values: Mapping[str, float]) -> None:

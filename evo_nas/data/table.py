@@ -1,119 +1,137 @@
 """A user's table, as features and a target."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
-from pandas.api.types import is_numeric_dtype
+import pyarrow.compute as pc
 
-from evo_nas.data.splits import stratified_split
-from evo_nas.data.table_cells import read_cells
-from evo_nas.data.table_types import type_columns
-from evo_nas.errors import InputError, suggestion
-from evo_nas.seeding import generator_for
-
-_MOST_NUMBERED_CLASSES = 20
+from evo_nas.data.table_cells import looks_like_values, read_body
+from evo_nas.data.table_encoder import Column, TextColumn, folded, listed
+from evo_nas.data.table_split import split_rows as split_rows
+from evo_nas.data.table_totals import ends_in_sums, named_summaries
+from evo_nas.data.table_types import Columns, Kind
+from evo_nas.data.table_v1 import typed_as_version_1
+from evo_nas.errors import InputError, printable, suggestion
 
 
 @dataclass(frozen=True)
 class Table:
-    """Both are indexed by line number in the file."""
+    """Indexed by line number in the file. `labels` is the target as the file spells it.
+
+    `left_out` lists the lines that were totals, or the header again.
+    """
 
     features: pd.DataFrame
     target: pd.Series | None
+    labels: pd.Series | None = None
+    left_out: tuple[int, ...] = ()
+
+    def rows(self, chosen: np.ndarray) -> Table:
+        target, labels = (None if s is None else s.iloc[chosen] for s in (self.target, self.labels))
+        return replace(self, features=self.features.iloc[chosen], target=target, labels=labels)
 
     def fingerprint(self) -> str:
         whole = pd.concat([self.features, self.target], axis=1)
         return f"{pd.util.hash_pandas_object(whole).sum():016x}"
 
 
-def _require_columns(names: Collection[str], cells: pd.DataFrame, path: Path) -> None:
-    for name in names:
-        if name not in cells:
-            listed = ", ".join(cells.columns[:20]) + (", ..." if cells.shape[1] > 20 else "")
-            hint = suggestion(name, cells.columns) or f"; it has {listed}"
-            raise InputError(f"{path} has no column {name!r}{hint}")
+def _renamed(names: list[str], wanted: Collection[str]) -> list[str]:
+    """A column that is asked for in another letter case takes that spelling."""
+    absent = {folded(name): name for name in set(wanted) - set(names)}
+    if not absent:
+        return names
+    return [name if name in wanted else absent.pop(folded(name), name) for name in names]
 
 
-def _looks_like_values(names: pd.Index) -> bool:
-    """Names such as 0, 1, 2 or wavelengths are numbers too, but they rise."""
-    numbers = pd.to_numeric(names.str.replace(",", "."), errors="coerce").dropna()
-    return 2 * len(numbers) >= len(names) and not numbers.is_monotonic_increasing
+def _check_names(names: list[str], wanted: Collection[str]) -> None:
+    present = set(names)
+    for name in (name for name in wanted if name not in present):
+        hint = printable(suggestion(name, names)) or f"; it has {listed(names, 20)}"
+        raise InputError(f"there is no column {name!r}{hint}")
+    if not wanted and looks_like_values(names, 0.5):
+        raise InputError("its columns have numbers for names; is its header missing?")
 
 
 def read_table(
     path: str | Path,
     *,
     target: str | None = None,
+    target_kind: str = "auto",
     target_required: bool = True,
     drop: Collection[str] = (),
     text: Collection[str] = (),
+    numbers: Collection[str] = (),
     decimal: str | None = None,
-    like: dict[str, bool] | None = None,
+    dates: str | None = None,
+    like: Mapping[str, Column] | None = None,
+    version: int = 2,
 ) -> Table:
-    """`decimal` is "." or ","; by default it is told from the numbers.
+    """`decimal` is "." or ",", and `dates` is "day_first" or "month_first". By default both are
+    told from the values.
 
-    `like` maps the features of an earlier table to whether they held numbers. Just those are then
-    read, with those types.
+    `like` is the `types` of an earlier table's encoder. Just its features are then read, as they
+    were then.
     """
-    path = Path(path)
-    cells, delimiter = read_cells(path)
-    if not target_required and target not in cells:
+    names, grid, delimiter = read_body(Path(path), check_quotes=version > 1)
+    trimmed = pc.utf8_trim_whitespace(pc.utf8_rtrim(grid.values, "\0" * (version > 1)))
+    grid = grid.with_values(pc.utf8_normalize(trimmed, "NFC") if version > 1 else trimmed)
+    known = [c.categories for c in (like or {}).values() if isinstance(c, TextColumn)]
+    summaries = named_summaries(grid, names, {*np.concatenate([[], *known])}) & (version > 1)
+    left_out, grid = grid.lines[summaries].tolist(), grid.rows(~summaries)
+
+    wanted = dict.fromkeys([*([target] if target else []), *drop, *text, *numbers, *(like or ())])
+    names = _renamed(names, wanted)
+    if target and not target_required and target not in names:
+        del wanted[target]
         target = None
-    labels = [target] if target else []
-    _require_columns([*labels, *drop, *text, *(like or ())], cells, path)
-    if not (labels or drop or like) and _looks_like_values(cells.columns):
-        raise InputError(f"{path} has numbers for column names; is its header missing?")
-    kept = list(like) if like else [name for name in cells if name not in (*labels, *drop)]
-    if not kept:
-        raise InputError(f"{path} has no feature column; it has only {', '.join(cells.columns)}")
-    numbers = [name for name, numeric in (like or {}).items() if numeric]
-    if needed := [name for name in like or () if name in (*labels, *drop)]:
-        raise InputError(f"the column {needed[0]!r} is one of the model's features")
-    text = [name for name in (*text, *(like or ())) if name not in numbers]
+    apart = {target, *drop}
+    kept = list(like) if like else [name for name in names if name not in apart]
+    fixed: dict[str, Kind] = dict.fromkeys(text, "text")
+    fixed |= dict.fromkeys(numbers, "number")
+    fixed |= {name: column.kind for name, column in (like or {}).items()}
     try:
-        typed = type_columns(
-            cells[[*kept, *labels]], delimiter, decimal=decimal, text=text, numbers=numbers
-        )
+        _check_names(names, wanted)
+        if not kept or not len(grid.lines):
+            raise InputError(f"there are no features; it has only {listed(names)}")
+        if needed := [name for name in kept if name in apart]:
+            raise InputError(f"the column {needed[0]!r} is one of the model's features")
+        read = [*kept, target] if target else kept
+        columns = Columns(grid.columns(pd.Index(names).get_indexer(read).tolist()), read)
+        if version == 1:
+            typed = typed_as_version_1(columns, fixed, decimal)
+        else:
+            if target and target not in fixed and target_kind != "auto":
+                fixed[target] = "number" if target_kind == "regression" else columns.label_kind(-1)
+            typed = columns.typed(fixed, delimiter, decimal, dates)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    if not target:
-        return Table(typed, None)
 
-    values = typed.pop(target)
-    if like is None and (copies := [name for name in kept if typed[name].equals(values)]):
-        raise InputError(
-            f"{path}: column {copies[0]!r} is a copy of the target; add it to data.drop="
-        )
-    if is_numeric_dtype(values) and (values.dropna() % 1 == 0).all() and values.abs().max() < 2**53:
-        values = values.astype("Int64")
-    return Table(typed, values)
-
-
-def holds_classes(target: pd.Series, kind: str) -> bool:
-    """Under "auto": text does, and so do a few distinct whole numbers."""
-    distinct = target.nunique()
-    if distinct < 2:
-        raise InputError(f"the target {target.name!r} has fewer than two distinct values")
-    if not is_numeric_dtype(target):
-        if kind == "regression":
-            raise InputError(f"the target {target.name!r} holds text, so it cannot be regressed")
-        return True
-    if np.isinf(target.astype(float)).any():
-        raise InputError(f"the target {target.name!r} has an infinite value")
-    few = target.dtype == "Int64" and distinct <= _MOST_NUMBERED_CLASSES
-    return kind == "classification" or (kind == "auto" and few)
+    table = Table(typed, None)
+    if target:
+        labels = columns.text(len(kept), as_spelt=True).rename(target)
+        values = _target(typed.pop(target), labels)
+        table = Table(typed, values, labels)
+        same = (columns.grid.codes[:-1] == columns.grid.codes[-1]).all(1)
+        if values.dtype.kind != "O":
+            numeric = typed.select_dtypes(float)
+            equal = np.isclose(numeric.T, values.astype(float), 0, 0, equal_nan=True).all(1)
+            same |= typed.columns.isin(numeric.columns[equal])
+        if like is None and same.any():
+            raise InputError(
+                f"{path}: column {kept[same.argmax()]!r} is a copy of the target; "
+                "add it to data.drop="
+            )
+    if version > 1 and ends_in_sums(typed):
+        left_out.append(int(typed.index[-1]))
+        table = table.rows(np.arange(len(typed) - 1))
+    return replace(table, left_out=tuple(left_out))
 
 
-def split_rows(strata: np.ndarray, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Positions of the training and the held-out rows. A row of stratum -1 is in neither."""
-    usable = np.flatnonzero(strata >= 0)
-    generator = generator_for(seed, "test")
-    kept, held = stratified_split(torch.tensor(strata[usable]), fraction, generator)
-    if len(kept) < 2 or len(held) < 2:
-        classes = f", in {strata.max() + 1} classes" if strata.max() > 0 else ""
-        raise InputError(f"too few rows to hold some out: {len(usable)} are usable{classes}")
-    return usable[kept.numpy()], usable[held.numpy()]
+def _target(values: pd.Series, labels: pd.Series) -> pd.Series:
+    if values.dtype.kind == "M":
+        return labels
+    whole = values.dtype.kind == "f" and (values.dropna() % 1 == 0).all()
+    return values.astype("Int64") if whole and values.abs().max() < 2**53 else values

@@ -1,94 +1,67 @@
-"""A delimited text file, read into cells of text with their line numbers."""
+"""The table within a file: its header, and the cells of text below it."""
 
-import csv
-import gzip
-import zlib
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from evo_nas.data.table_grid import Grid, read_grid
 from evo_nas.errors import InputError
-from evo_nas.limits import MOST_TABLE_COLUMNS
-from evo_nas.storage import require_file
 
-_DELIMITERS = "\t;,"
+_MOST_TITLE_ROWS = 50
 
 
-def _read_lines(path: Path) -> list[str]:
-    require_file(path)
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            return file.readlines()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is not a whole gzip file: {error}") from error
+def looks_like_values(names: list[str], share: float) -> bool:
+    """Whether this share are numbers. So are names such as wavelengths, but they are in order."""
+    numbers = pd.to_numeric(pd.Index(names).str.replace(",", "."), errors="coerce").dropna()
+    ordered = numbers.is_monotonic_increasing or (
+        len(numbers) > 9 and numbers.is_monotonic_decreasing
+    )
+    return len(numbers) >= max(1, share * len(names)) and not (ordered and len(numbers) > 2)
 
 
-def _delimiter(lines: list[str]) -> str:
-    """The one that splits the header and most of the first rows alike.
-
-    Commas come last, since they also turn up in names and numbers of files that use the others.
-    """
-    sample = [line for line in lines[:200] if line.strip(f" \r\n{_DELIMITERS}")]
-
-    def merit(delimiter: str) -> tuple[bool, int]:
-        widths = [
-            len(row) for row in csv.reader(sample, delimiter=delimiter, skipinitialspace=True)
-        ]
-        width, rows = Counter(widths or [0]).most_common(1)[0]
-        return width > 1, rows
-
-    return max(_DELIMITERS, key=merit)
+def _header_row(grid: Grid, filled: np.ndarray) -> int:
+    """Titles and export details leave columns unnamed. The first column may be a nameless index."""
+    start = filled[1:, : 2 * _MOST_TITLE_ROWS]
+    used = start[:, start.shape[1] // 2 :].mean(1) >= 0.5
+    position = int(start[used, :_MOST_TITLE_ROWS].all(0).argmax())
+    # A header with a name missing must not make the first sample the header.
+    recurs = (grid.codes[:, position + 1 :] == grid.codes[:, [position]]).mean(1) if position else 0
+    is_sample = position and (
+        looks_like_values(grid.row(position), 0) or (recurs * filled[:, position] > 0.1).any()
+    )
+    return 0 if is_sample else position
 
 
-def _read_rows(path: Path) -> tuple[dict[int, list[str]], str]:
-    """The rows that are not empty, by line number, and their delimiter."""
-    lines, rows, last = _read_lines(path), {}, 0
-    try:
-        reader = csv.reader(lines, delimiter=_delimiter(lines), skipinitialspace=True)
-        for row in reader:
-            # A stray quote swallows the rows after it, and only a strict reader objects.
-            if reader.line_num > last + 1:
-                list(csv.reader(lines[last : reader.line_num], reader.dialect, strict=True))
-            if "".join(row).strip():
-                rows[last + 1] = row
-            last = reader.line_num
-    except csv.Error as error:
-        raise InputError(f"{path}, line {last + 1}: {error}; look for an unclosed quote") from error
-    return rows, reader.dialect.delimiter
+def read_body(path: Path, check_quotes: bool = True) -> tuple[list[str], Grid, str]:
+    """The names, the rows that are not empty, and the delimiter. A nameless index is dropped."""
+    grid, delimiter = read_grid(path, check_quotes)
+    filled = grid.matching(r"[^\s\pZ]")
+    grid, filled = grid.rows(filled.any(0)), filled[:, filled.any(0)]
+    if len(grid.lines) < 2 or (header := _header_row(grid, filled)) == len(grid.lines) - 1:
+        raise InputError(f"{path} needs a header and at least one row")
+    width = np.flatnonzero(filled[:, header])[-1] + 1
+    names = [name.strip() for name in grid.row(header)[:width]]
+    body, filled = grid.rows(slice(header + 1, None)), filled[:, header + 1 :]
+    if len(ragged := np.flatnonzero((body.codes[width - 1] < 0) | filled[width:].any(0))):
+        row = body.row(ragged[0])
+        hint = "; look for an unclosed quote" * any("\n" in cell for cell in row)
+        raise InputError(
+            f"{path}: line {body.lines[ragged[0]]} has {len(row)} values, but line "
+            f"{grid.lines[header]}, which must be the header, names {width} columns{hint}"
+        )
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise InputError(f"{path} has two columns named {repeated[0]!r}; is its header missing?")
+    for position, name in enumerate(names):
+        if position and not name and filled[position].any():
+            raise InputError(f"{path}: column {position + 1} has values but no name")
+    named = [position for position, name in enumerate(names) if name]
+    return [names[position] for position in named], body.columns(named), delimiter
 
 
 def read_cells(path: Path) -> tuple[pd.DataFrame, str]:
-    """The cells and their delimiter. A first column with no name is a row index, and is dropped.
-
-    The csv module splits the rows, because pandas pads a short row with missing values unasked.
-    """
-    rows, delimiter = _read_rows(path)
-    if len(rows) < 2:
-        raise InputError(f"{path} needs a header and at least one row")
-    header_line = next(iter(rows))
-    names = [name.strip() for name in rows.pop(header_line)]
-    if len(names) > MOST_TABLE_COLUMNS:
-        raise InputError(
-            f"{path} has {len(names):,} columns, past the limit of {MOST_TABLE_COLUMNS:,}"
-        )
-    while not names[-1]:
-        names.pop()
-    for line, row in rows.items():
-        if len(row) < len(names) or "".join(row[len(names) :]).strip():
-            raise InputError(
-                f"{path}: line {line} has {len(row)} values, but line {header_line}, "
-                f"which must be the header, names {len(names)} columns"
-            )
-        del row[len(names) :]
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise InputError(f"{path} has two columns named {repeated[0]!r}; is its header missing?")
-
-    cells = pd.DataFrame(list(rows.values()), list(rows), names, dtype=object)
-    for position, name in enumerate(names):
-        if position and not name and "".join(cells.iloc[:, position]).strip():
-            raise InputError(f"{path}: column {position + 1} has values but no name")
-    return cells.loc[:, [bool(name) for name in names]], delimiter
+    """The untouched cells, indexed by line number, and their delimiter."""
+    names, body, delimiter = read_body(path)
+    cells = body.values.to_numpy(zero_copy_only=False)[body.codes.T]
+    return pd.DataFrame(cells, body.lines, names, dtype=object), delimiter

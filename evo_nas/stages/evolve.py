@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from evo_nas import hardware, storage
 from evo_nas.config import saved
 from evo_nas.config.schema import EvolveConfig, OptionalTableConfig
-from evo_nas.data.table import Table, holds_classes, split_rows
+from evo_nas.data.table import Table
+from evo_nas.data.table_encoder import listed
 from evo_nas.errors import InputError
 from evo_nas.neuroevolution.algorithms import ALGORITHMS
 from evo_nas.neuroevolution.coding import Coding
@@ -19,9 +21,19 @@ from evo_nas.neuroevolution.evolution import Evolution
 from evo_nas.neuroevolution.tasks import EvolvedModel, Task, parity_task, table_task
 from evo_nas.neuroevolution.watching import run_watched
 from evo_nas.stages.run_folder import RunFolder, open_run
-from evo_nas.stages.tables import load_table
+from evo_nas.stages.tables import (
+    load_table,
+    refuse_unused_settings,
+    split_table,
+    with_target_to_learn,
+)
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5
+# Each class adds an output for every row and member, and weights that few mutations reach.
+_MOST_CLASSES = 1000
+# A generation launches dozens of kernels one after another. Below this many multiply-adds, which a
+# CPU does in about a millisecond, there is too little in them for a GPU to speed up.
+_LEAST_WORK_FOR_A_GPU = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -35,24 +47,36 @@ def make_task(config: EvolveConfig) -> tuple[Task, Table | None, Table | None]:
     """The task and, for a table, its training and held-out rows."""
     data = config.data
     if data.name != "table":
-        if data != OptionalTableConfig():
+        if data != OptionalTableConfig(version=data.version):
             raise InputError("add data=table to use the data.* settings")
         if config.task == "xor" and config.parity_bits != EvolveConfig.parity_bits:
             raise InputError("add task=parity to use parity_bits")
         bits = 3 if config.task == "xor" else config.parity_bits
         return parity_task(bits, config.hidden or bits), None, None
-    table = load_table(data)
+    refuse_unused_settings(data)
+    table = load_table(data, learned=True)
     if table.target is None:
-        raise InputError(f"data=table needs data.target=, one of {', '.join(table.features)}")
-    classify = holds_classes(table.target, data.target_kind)
+        raise InputError(
+            f"data=table needs data.target=, one of {listed(table.features.columns, 20)}"
+        )
+    table, classify = with_target_to_learn(table, data)
+    assert table.target is not None
     # A missing target has the code -1. For regression, all other rows form one stratum.
     codes = table.target.factorize()[0]
     strata = codes if classify else codes.clip(max=0)
-    train, test = (
-        Table(table.features.iloc[rows], table.target.iloc[rows])
-        for rows in split_rows(strata, data.test_fraction, data.split_seed)
-    )
+    if strata.max() >= _MOST_CLASSES and data.version > 1:
+        raise InputError(
+            f"the target {data.target!r} has {strata.max() + 1:,} classes, past evolve's limit of "
+            f"{_MOST_CLASSES:,}; is it a column of identifiers?"
+        )
+    train, test = map(table.rows, split_table(table, strata, data))
     return table_task(train.features, train.target, classify, config.hidden or 8), train, test
+
+
+def _device(config: EvolveConfig, task: Task) -> torch.device:
+    work = config.runs * config.population_size * task.model.perceptron.size * len(task.rows)
+    small = config.device == "auto" and work < _LEAST_WORK_FOR_A_GPU
+    return hardware.choose_device("cpu" if small else config.device)
 
 
 def make_evolution(config: EvolveConfig, task: Task) -> Evolution:
@@ -62,7 +86,7 @@ def make_evolution(config: EvolveConfig, task: Task) -> Evolution:
         changes.setdefault("most_mutations", float("inf"))
     spread = coding.initial_limit or (1.0 if on_table else 10.0)
     return Evolution(
-        task.problem(spread, hardware.choose_device(config.device)),
+        task.problem(spread, _device(config, task)),
         replace(ALGORITHMS[config.algorithm], **changes),
         Coding(coding.bits, coding.limit, coding.overflow),
         runs=config.runs,
@@ -128,7 +152,8 @@ def evolve(config: EvolveConfig) -> EvolveResult:
     evolution = make_evolution(config, task)
     with open_run("evolve", config) as folder:
         if train and task.model.encoder:
-            kind = f"{len(task.model.classes)} classes" if task.model.classes else "a number"
+            classes = task.model.classes
+            kind = f"{len(classes)} classes ({listed(classes)})" if classes else "a number"
             print(task.model.encoder.describe(train.features))
             print(f"Predicting {kind}, from {len(train.features):,} training rows with a target.")
         if state := folder.saved_state():
@@ -138,7 +163,8 @@ def evolve(config: EvolveConfig) -> EvolveResult:
             "weights": task.model.perceptron.size,
             "device": evolution.problem.start.device.type,
         }
-        folder.record(plan, {"data": train.fingerprint()} if train else {})
+        parts = {"data": train, "test data": test}
+        folder.record(plan, {name: part.fingerprint() for name, part in parts.items() if part})
         _run_with_checkpoints(evolution, folder, config.progress)
 
         model = task.with_weights(evolution.best_weights())

@@ -17,6 +17,7 @@ from evo_nas.config.schema import EDLConfig, FeaturesConfig
 from evo_nas.data.rows import ImageEncoder
 from evo_nas.edl import EDL
 from evo_nas.edl.model import FeatureModel
+from evo_nas.edl.parameters import check_parameters
 from evo_nas.edl.phases import Monitor
 from evo_nas.edl.rbm import RBM
 from evo_nas.errors import InputError
@@ -85,6 +86,8 @@ def _feature_table(edl: EDL, rows: Rows) -> pd.DataFrame:
     if rows.training.any():
         split = np.where(rows.training, "train", "test")
         table["edl_split" if "split" in table else "split"] = split
+    if rows.names is not None:
+        table["edl_path" if "path" in table else "path"] = rows.names
     return table
 
 
@@ -102,13 +105,16 @@ def features(config: FeaturesConfig) -> FeaturesResult:
     else:
         options = {"precision": config.precision, "device": device, **asdict(config.edl)}
         edl = EDL(config.widths, random_state=config.seed % 2**32, **options)
-        edl.check_parameters()
+        check_parameters(**edl.get_params())
         rows, encoder = rows_to_train_on(config.data, labelled=config.edl.finetune_epochs > 0)
         model = FeatureModel(edl, encoder, config.data.target)
 
     with open_run("features", config) as folder:
         plan = {"rows": len(rows.values), "columns": rows.values.shape[1], "device": device}
-        folder.record(plan, {"data": f"{zlib.crc32(rows.values.data):08x}"})
+        inputs = {"data": rows.values, "split": rows.training, "target": rows.labels}
+        folder.record(
+            plan, {k: f"{zlib.crc32(v.data):08x}" for k, v in inputs.items() if v is not None}
+        )
         if not config.model:
             _fit(model.edl, rows, folder, config.progress)
             model.save(folder.path / "model.pt")
@@ -124,8 +130,8 @@ def features(config: FeaturesConfig) -> FeaturesResult:
         }
         storage.write_json(folder.path / "metrics.json", metrics)
 
-    source = "table" if config.data.name == "table" else "npz"
-    again = {"model": config.model or folder.path, "data": source, "data.path": "NEW_FILE"}
+    source = config.data.name if config.data.name in ("table", "folder") else "npz"
+    again = {"model": config.model or folder.path, "data": source, "data.path": "NEW_DATA"}
     print(
         f"{len(table):,} rows of {rows.values.shape[1]} values became {model.edl.widths_[-1]} "
         f"features (widths {model.edl.widths_}), which restore {metrics['test_precision']:.1%} "

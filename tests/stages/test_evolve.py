@@ -1,9 +1,16 @@
+import errno
 import json
+import threading
 from pathlib import Path
 
+import pandas as pd
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.summary.writer.record_writer import RecordWriter
 
+from evo_nas import hardware, watching
+from evo_nas.config.schema import EvolveConfig, OptionalTableConfig
 from evo_nas.neuroevolution.evolution import Evolution
 from evo_nas.neuroevolution.tasks import EvolvedModel
 from evo_nas.stages import evolve
@@ -74,6 +81,70 @@ def test_it_is_scored_on_rows_it_never_saw(run, table):
     run("evolve", *TABLE, "data.target=coin", "data.test_fraction=0.5", "max_generations=1500")
     assert metrics()["errors"][0] < 0.1
     assert metrics()["test_accuracy"] < 0.8
+
+
+def held_out(frame, **settings):
+    frame.to_csv("table.csv", index=False)
+    data = OptionalTableConfig("table", "table.csv", target="kind", **settings)
+    return evolve.make_task(EvolveConfig(data=data))[1:]
+
+
+def test_no_held_out_row_repeats_a_training_row(table):
+    train, test = held_out(pd.concat([table] * 3).assign(id=range(900)))
+    assert not set(train.features["price"] + train.features["noise"]) & set(
+        test.features["price"] + test.features["noise"]
+    )
+
+
+def test_a_table_of_one_category_is_still_split(table):
+    assert set(held_out(table[["colour", "kind"]])[1].features["colour"]) == {"red", "blue"}
+
+
+def test_a_run_of_version_1_reads_and_splits_as_it_did(table):
+    train, test = held_out(table.assign(id=["007", "3.10"] * 150), version=1)
+    assert (train.fingerprint(), len(test.features)) == ("e35bf50fa9cc508f", 60)
+
+
+def test_thousands_of_classes_are_refused(refusal):
+    Path("table.csv").write_text("x,y\n" + "".join(f"{n},c{n // 2}\n" for n in range(4000)))
+    assert "2,000 classes" in refusal("evolve", *TABLE, "data.target=y")
+
+
+def test_escape_codes_in_a_table_do_not_reach_the_terminal(run, table, capsys, refusal):
+    table = table.assign(kind="\x1b[2J" + table["kind"]).rename(columns={"noise": "\x1b[31m"})
+    table.to_csv("table.csv", index=False)
+    run("evolve", *TABLE, "data.target=kind", "max_generations=1")
+    shown = capsys.readouterr().out + refusal("evolve", *TABLE, "out=other")
+    assert "\x1b" not in shown and r"\x1b[31m" in shown and r"\x1b[2J" in shown
+
+
+@pytest.mark.parametrize(("runs", "asked"), [(100, "cpu"), (10_000, "auto")])
+def test_only_large_work_looks_for_a_gpu(runs, asked, monkeypatch):
+    seen = []
+    monkeypatch.setattr(hardware, "choose_device", lambda d: seen.append(d) or torch.device("cpu"))
+    config = EvolveConfig(runs=runs)
+    evolve.make_evolution(config, evolve.make_task(config)[0])
+    assert seen == [asked]
+
+
+@pytest.mark.parametrize("command", ["evolve", "features"])
+def test_a_disk_that_fills_under_the_curves_gives_no_traceback(command, run, monkeypatch, capsys):
+    write, records = RecordWriter.write, []
+
+    def filling(writer, data):
+        records.append(threading.current_thread())
+        if len(records) > 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(writer, data)
+
+    monkeypatch.setattr(RecordWriter, "write", filling)
+    monkeypatch.setattr(threading, "excepthook", threading.__excepthook__)
+    watching.quiet_writer_threads.cache_clear()
+    with pytest.raises(SystemExit):
+        run(command, "out=run")
+    records[0].join()
+    errors = capsys.readouterr().err
+    assert "No space left" in errors and "Traceback" not in errors
 
 
 def test_an_interrupted_run_ends_exactly_as_a_whole_one(run, monkeypatch):

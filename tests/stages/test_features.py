@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from evo_nas.edl.model import FeatureModel
 from evo_nas.edl.phases import Phases
+from evo_nas.stages import feature_rows
 
 TABLE = ("data=table", "data.path=table.csv", "data.target=kind", "widths=[4,2]")
 FEATURES = ["edl0", "edl1"]
@@ -60,7 +62,36 @@ def test_a_table_keeps_its_rows_and_its_target_stays_text(run, table):
     table.to_csv("table.csv", index=False)
     run("features", *TABLE, "out=run")
     assert written()["kind"].equals(table["kind"].replace("=short", "'=short"))
-    assert written()["split"].value_counts().to_dict() == {"train": 240, "test": 60}
+    assert (written()["split"] == "test").sum() == pytest.approx(60, abs=15)
+
+
+def test_labels_come_back_as_spelt_and_copies_of_a_row_share_a_side(run, table):
+    labels = ["007", "3.10", "NA", "1234567890123456789"] * 75
+    pd.concat([table[:100]] * 3).assign(kind=labels).to_csv("table.csv", index=False)
+    run("features", *TABLE, "out=run")
+    assert pd.read_csv("run/features.csv", dtype=str, na_filter=False)["kind"].tolist() == labels
+    sides = written()["split"].tolist()
+    assert sides == sides[:100] * 3 and set(sides) == {"train", "test"}
+
+
+def test_new_rows_leave_the_others_on_their_side(run, table):
+    run("features", *TABLE, "out=all")
+    table[10:].to_csv("table.csv", index=False)
+    run("features", *TABLE, "out=fewer")
+    assert (written("all")["split"][10:].to_numpy() != written("fewer")["split"]).sum() <= 6
+
+
+def test_the_names_of_images_follow_the_other_columns(run, npz, monkeypatch):
+    load, names = feature_rows.image_rows_to_train_on, [f"{row}.png" for row in range(210)]
+
+    def named(data):
+        rows, encoder = load(data)
+        return replace(rows, names=names), encoder
+
+    monkeypatch.setattr(feature_rows, "image_rows_to_train_on", named)
+    run("features", *npz(), "widths=[2]", "out=run")
+    assert list(written()) == [*FEATURES, "label", "split", "path"]
+    assert written()["path"].tolist() == names
 
 
 def test_the_target_never_reaches_the_features(run, table):
@@ -71,10 +102,12 @@ def test_the_target_never_reaches_the_features(run, table):
 
 
 @pytest.mark.parametrize("target", ["kind", "price"])
-def test_fine_tuning_sees_nothing_of_the_rows_marked_as_test(target, run, table):
+def test_fine_tuning_sees_nothing_of_the_rows_marked_as_test(target, run, table, monkeypatch):
     options = (*TABLE, f"data.target={target}", "edl.finetune_epochs=1")
     run("features", *options, "out=a")
     held = written("a")["split"] == "test"
+    # Rows are split by their values, which are about to change.
+    monkeypatch.setattr(feature_rows, "split_table", lambda *_: [np.flatnonzero(~held)])
     table.loc[held, "noise"] = 99.0
     table.loc[held, target] = np.roll(table.loc[held, target], 1)
     table.to_csv("table.csv", index=False)
@@ -124,7 +157,8 @@ def test_an_interrupted_run_ends_exactly_as_a_whole_one(run, table, monkeypatch)
         ("widths=[0]", "at least 1"),
         ("widths=[4] precision=0.9", "not both"),
         ("model=absent widths=[3]", "takes no widths"),
-        ("data.target=kind", "add data=table"),
+        ("data=table data.path=table.csv data.size=8", "data.size is for images"),
+        ("data.drop=a", "add data=table to use data.drop"),
         ("model=absent", "absent does not exist"),
         ("data=table data.path=table.csv edl.finetune_epochs=1", "needs labels"),
         ("data=table data.path=table.csv data.target=kidn", "did you mean kind?"),

@@ -30,7 +30,9 @@ class TableConfig(SourceConfig):
     )
     drop: str = setting("", "columns that are not features, between commas", text=True)
     text: str = setting("", "columns to read as categories, between commas", text=True)
+    numbers: str = setting("", "columns to read as numbers, though spelt as 007", text=True)
     decimal: str = setting("auto", "the decimal mark", ("auto", "point", "comma"))
+    dates: str = setting("auto", "the order in 01/02/2026", ("auto", "day_first", "month_first"))
 
 
 @dataclass
