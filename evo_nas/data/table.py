@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from evo_nas.data.table_cells import looks_like_values, read_body
-from evo_nas.data.table_encoder import Column, TextColumn, folded, listed
+from evo_nas.data.table_cells import read_body, stray_numbers
+from evo_nas.data.table_encoder import Column, TextColumn, listed
 from evo_nas.data.table_split import split_rows as split_rows
 from evo_nas.data.table_totals import ends_in_sums, named_summaries
-from evo_nas.data.table_types import Columns, Kind
+from evo_nas.data.table_types import Columns, Kind, folded
 from evo_nas.data.table_v1 import typed_as_version_1
 from evo_nas.errors import InputError, printable, suggestion
 
@@ -51,7 +51,7 @@ def _check_names(names: list[str], wanted: Collection[str]) -> None:
     for name in (name for name in wanted if name not in present):
         hint = printable(suggestion(name, names)) or f"; it has {listed(names, 20)}"
         raise InputError(f"there is no column {name!r}{hint}")
-    if not wanted and looks_like_values(names, 0.5):
+    if not wanted and 2 * stray_numbers(names) >= max(len(names), 3):
         raise InputError("its columns have numbers for names; is its header missing?")
 
 
@@ -78,8 +78,8 @@ def read_table(
     names, grid, delimiter = read_body(Path(path), check_quotes=version > 1)
     trimmed = pc.utf8_trim_whitespace(pc.utf8_rtrim(grid.values, "\0" * (version > 1)))
     grid = grid.with_values(pc.utf8_normalize(trimmed, "NFC") if version > 1 else trimmed)
-    known = [c.categories for c in (like or {}).values() if isinstance(c, TextColumn)]
-    summaries = named_summaries(grid, names, {*np.concatenate([[], *known])}) & (version > 1)
+    known = {v for c in (like or {}).values() if isinstance(c, TextColumn) for v in c.categories}
+    summaries = named_summaries(grid, names, known) & (version > 1)
     left_out, grid = grid.lines[summaries].tolist(), grid.rows(~summaries)
 
     wanted = dict.fromkeys([*([target] if target else []), *drop, *text, *numbers, *(like or ())])

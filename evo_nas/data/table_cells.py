@@ -12,13 +12,15 @@ from evo_nas.errors import InputError
 _MOST_TITLE_ROWS = 50
 
 
-def looks_like_values(names: list[str], share: float) -> bool:
-    """Whether this share are numbers. So are names such as wavelengths, but they are in order."""
-    numbers = pd.to_numeric(pd.Index(names).str.replace(",", "."), errors="coerce").dropna()
-    ordered = numbers.is_monotonic_increasing or (
-        len(numbers) > 9 and numbers.is_monotonic_decreasing
-    )
-    return len(numbers) >= max(1, share * len(names)) and not (ordered and len(numbers) > 2)
+def _numbers(names: list[str]) -> pd.Index:
+    return pd.to_numeric(pd.Index(names).str.replace(",", "."), errors="coerce").dropna()
+
+
+def stray_numbers(names: list[str]) -> int:
+    """How many of these are numbers, unless they are in order, as years and wavelengths are."""
+    numbers = _numbers(names)
+    rising = len(numbers) > 1 and numbers.is_monotonic_increasing
+    return 0 if rising or (len(numbers) > 9 and numbers.is_monotonic_decreasing) else len(numbers)
 
 
 def _header_row(grid: Grid, filled: np.ndarray) -> int:
@@ -26,12 +28,13 @@ def _header_row(grid: Grid, filled: np.ndarray) -> int:
     start = filled[1:, : 2 * _MOST_TITLE_ROWS]
     used = start[:, start.shape[1] // 2 :].mean(1) >= 0.5
     position = int(start[used, :_MOST_TITLE_ROWS].all(0).argmax())
+    if not position or stray_numbers(grid.row(position)):
+        return 0
     # A header with a name missing must not make the first sample the header.
-    recurs = (grid.codes[:, position + 1 :] == grid.codes[:, [position]]).mean(1) if position else 0
-    is_sample = position and (
-        looks_like_values(grid.row(position), 0) or (recurs * filled[:, position] > 0.1).any()
-    )
-    return 0 if is_sample else position
+    if filled[:, position - 1].mean() > 0.5 and len(_numbers(grid.row(position))):
+        return 0
+    recurs = (grid.codes[:, position + 1 :] == grid.codes[:, [position]]) & filled[:, [position]]
+    return 0 if recurs.sum(1).max() > 1 + len(grid.lines) // 20 else position
 
 
 def read_body(path: Path, check_quotes: bool = True) -> tuple[list[str], Grid, str]:

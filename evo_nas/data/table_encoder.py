@@ -1,7 +1,6 @@
 """Typed columns to numbers in [0, 1]. Its state is builtins, so a saved model needs no pickle."""
 
 import re
-import unicodedata
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from evo_nas.data.table_types import Kind
+from evo_nas.data.table_types import Kind, folded
 from evo_nas.errors import InputError, printable
 from evo_nas.limits import MOST_CATEGORIES
 
@@ -20,11 +19,6 @@ _TRUTHS = (
     {"true", "t", "yes", "y", "1", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"},
     {"false", "f", "no", "n", "0", "falsch", "faux", "falso", "onwaar"},
 )
-
-
-def folded(text: str) -> str:
-    """What is left of a name or a category whatever its case, spacing and kind of letters."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def listed(names: Collection[object], most: int = 12) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -63,6 +64,18 @@ def where(grid: Grid, names: Sequence[str], column: int, wrong: np.ndarray) -> s
     row = wrong[grid.codes[column]].argmax()
     value = grid.values[grid.codes[column, row]].as_py()
     return f"column {names[column]!r} has {value[:60]!r} on line {grid.lines[row]}"
+
+
+def check_one_unit(grid: Grid, names: Sequence[str], readings: Readings) -> None:
+    """Dollars beside euros are not one scale, and 55 beside 55% may not be."""
+    for column in np.flatnonzero(grid.matching(r"[%\p{Sc}]").any(1)).tolist():
+        codes = pd.unique(grid.codes[column])
+        codes = codes[~readings.missing[codes] & (readings.numbers["."][codes] != 0)]
+        units = np.array(pc.replace_substring_regex(grid.values.take(codes), r"[^%\p{Sc}]", ""))
+        usual = max(units, key=len, default="")
+        if len(others := codes[(units != usual) & ((units != "") | ("%" in units))]):
+            place = where(grid, names, column, np.isin(np.arange(len(grid.values)), others))
+            raise InputError(f"{place}, but its other numbers are in {usual}: mend the value")
 
 
 def decimal_marks(

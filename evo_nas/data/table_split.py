@@ -8,8 +8,7 @@ import torch
 from pandas.util import hash_array
 
 from evo_nas.data.splits import held_out, stratified_split
-from evo_nas.data.table_encoder import folded
-from evo_nas.data.table_types import FEW_VALUES
+from evo_nas.data.table_types import FEW_VALUES, folded
 from evo_nas.errors import InputError
 from evo_nas.seeding import generator_for
 
@@ -20,7 +19,7 @@ def _without_identifiers(features: pd.DataFrame) -> pd.DataFrame:
     """A copy of a row is still a copy under a new name or running number."""
     numbers = features.select_dtypes(float)
     values, named = numbers.to_numpy(), numbers.columns.astype(str).str.contains(_ID_NAME)
-    running = (values % 1 == 0).all(0) & (named | (np.diff(values, axis=0) > 0).all(0))
+    running = (values == values.round()).all(0) & (named | (values[1:] > values[:-1]).all(0))
     suspects = [*numbers.columns[running], *features.select_dtypes("str")]
     rest = features.drop(columns=[n for n in suspects if features[n].nunique() > 0.9 * len(values)])
     return rest if rest.shape[1] else features

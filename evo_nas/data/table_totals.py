@@ -45,4 +45,4 @@ def ends_in_sums(typed: pd.DataFrame) -> bool:
     sums = np.isclose(np.nansum(above[:, telling], 0), last[telling], rtol=1e-3)
     # Where signs are mixed, a sample can equal the sum by chance, but it would not stand out.
     sums &= last[telling] > 1.5 * np.nanmax(above[:, telling], 0, initial=0)
-    return bool(sums.any() and sums.mean() >= 0.5)
+    return bool(sums.any() and sums.mean() > 0.5)

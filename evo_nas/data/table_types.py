@@ -1,5 +1,6 @@
 """Telling numbers, dates and text apart, column by column."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from evo_nas.data.table_dates import DATE, orders_shown, read_dates
 from evo_nas.data.table_grid import Grid
-from evo_nas.data.table_numbers import Readings, decimal_marks, matches, where
+from evo_nas.data.table_numbers import Readings, check_one_unit, decimal_marks, matches, where
 from evo_nas.errors import InputError
 from evo_nas.limits import MOST_CATEGORIES
 
@@ -23,7 +24,7 @@ FEW_VALUES = 20
 # NA, None and null are words too: a region, an answer, a hypothesis.
 _MISSING_TEXT = pa.array(["", "?", "#N/A", "<NA>"], pa.large_string())
 # A float would lose the zeros of 007, and the last of 16 digits.
-_IDENTIFIER = r"^(0\d+|\d{16,})$"
+_IDENTIFIER = r"^(0\d+|-?\d{16,})$"
 _AMOUNT = r"\d[\d.,]*"
 # 12 kg, 5.1mg/dL, USD 9, <0.5, (3.50) and 7-, but not 1st, 3G or <=50K.
 _MEASUREMENT = (
@@ -42,19 +43,25 @@ def _are_versions(values: pa.Array) -> bool:
     )
 
 
-def _in_one_case(values: list[str], counts: np.ndarray) -> list[str]:
+def folded(text: str) -> str:
+    """What is left of a name or a category whatever its case, spacing and kind of letters."""
+    plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return plain[:-1] if plain.endswith(".") and plain[:-1].isalpha() else plain
+
+
+def _in_one_spelling(values: list[str], counts: np.ndarray) -> list[str]:
     """Red and RED take the commonest spelling, unless case tells values apart, as in Aa and aa."""
-    folded = [value.casefold() for value in values]
-    if len(set(folded)) == len(values):
+    keys = list(map(folded, values))
+    spellings, usual = Counter(keys), {}
+    if len(spellings) == len(values):
         return values
-    spellings, usual = Counter(folded), {}
-    for _, value, key in sorted(zip(counts, values, folded, strict=True)):
+    for _, value, key in sorted(zip(counts, values, keys, strict=True)):
         is_word = len(key) > 2 or key in ("no", "ok")
         is_plain = value in (value.lower(), value.upper(), value.title(), value.capitalize())
         if spellings[key] > 1 and not (is_word and is_plain):
             return values
         usual[key] = value
-    return [usual[key] for key in folded]
+    return [usual[key] for key in keys]
 
 
 @dataclass(frozen=True)
@@ -86,8 +93,8 @@ class Columns:
         values, words = self.grid.values.take(codes), self._words[codes]
         if matches(values, DATE).mean() > 0.5:
             return "date"
-        numbers = self.readings.numbers["."][codes[~words]]
-        if len(codes) <= FEW_VALUES and 2 * len(codes) <= counts.sum() and not (numbers % 1).any():
+        fractions = np.modf(self.readings.numbers["."][codes[~words]])[0]
+        if len(codes) <= FEW_VALUES and 2 * len(codes) <= counts.sum() and not fractions.any():
             # Such as 1, 2 and 3+. A lone word among numbers is a slip, or a row of units.
             return "text" if counts[words].sum() > 1 else "number"
         measured = matches(values, _MEASUREMENT) & ~matches(values, r"\d(st|nd|rd|th)\b")
@@ -98,7 +105,7 @@ class Columns:
     def kinds(self, fixed: Mapping[str, Kind]) -> list[Kind]:
         has_words = self._words[self.grid.codes].any(1)
         has_identifiers = self.grid.matching(_IDENTIFIER).any(1)
-        has_fractions = (self.readings.numbers["."] % 1 > 0)[self.grid.codes].any(1)
+        has_fractions = (np.abs(np.modf(self.readings.numbers["."])[0]) > 0)[self.grid.codes].any(1)
         # Fixed decimals also give 3.10, but never 3.9 beside it.
         has_tenth = self.grid.matching(r"^\d+\.[12]0$").any(1)
 
@@ -126,7 +133,7 @@ class Columns:
         rows, codes = pd.factorize(self.grid.codes[column])
         values = self.grid.values.take(codes)
         if not as_spelt:
-            values = pa.array(_in_one_case(values.to_pylist(), np.bincount(rows)), values.type)
+            values = pa.array(_in_one_spelling(values.to_pylist(), np.bincount(rows)), values.type)
         missing = np.asarray(pc.is_in(values, _MISSING_TEXT))
         return pd.Series(values.take(pa.array(rows, mask=missing[rows])), self.grid.lines, "str")
 
@@ -140,6 +147,7 @@ class Columns:
                 raise self._refuse(chosen[position], wrong, "number", names[position] in fixed)
 
         refuse_any(self._words)
+        check_one_unit(grid, names, self.readings)
         marks = np.full(len(chosen), decimal) if decimal else None
         if marks is None:
             marks = decimal_marks(grid, names, self.readings, delimiter)

@@ -63,10 +63,11 @@ def read(text, /, name="t.csv", **options):
         CLEAN.replace("no\n", "no\nsize,count,colour,label\n"),
         CLEAN + "1.25,2040,,Total\n",
         CLEAN + "Grand total:,2040,,\n",
-        CLEAN.replace("1.5", "150%").replace("2000", '"$2,000.00"'),
+        CLEAN.replace("1.5", "150%").replace("0.25", "25 %").replace("2000", '"$2,000.00"'),
         EUROPEAN.replace("2000", "2\N{NO-BREAK SPACE}000,00 €"),
         CLEAN.replace("\n,", "\n#DIV/0!,"),
         CLEAN.replace("10,red", "10,RED"),
+        CLEAN.replace("10,red", "10,Red."),
         "," + CLEAN.replace("\n", "\n7,").removesuffix("7,"),
     ],
 )
@@ -103,6 +104,7 @@ def labelled(labels, name="label", **options):
         "1.2.10 1.3.11",
         "Aa aa AA",
         "Total Partial",
+        "inf sup",
     ],
 )
 def test_labels_and_categories_are_the_text_that_the_file_has(values):
@@ -250,6 +252,8 @@ def test_gzip_is_read():
         ('a,b,label\n1,"as new,x\n2,b,y\n3,2",x\n', "line 2 has an unclosed quote"),
         (CLEAN.replace("label\n", "label\nmm,pieces,,\n"), "'mm' on line 2"),
         (CLEAN.replace("count", ""), "column 2 has values but no name"),
+        (CLEAN.replace("1.5", "15%"), "'-0.25' on line 3, but its other numbers are in %"),
+        ("a,label\n$5,x\n€6,y\n", "'€6' on line 3"),
         (b"PK\3\4workbook", "save it as CSV"),
         ("a,label\n5.1 mg/dL,x\n36 months,y\nUSD 9,x\n", "'5.1 mg/dL' on line 2"),
         ('a,tags,label\n1.234,"1,2",x\n', "other numbers have points"),
