@@ -103,8 +103,10 @@ def read_table(
         if version == 1:
             typed = typed_as_version_1(columns, fixed, decimal)
         else:
-            if target and target not in fixed and target_kind != "auto":
-                fixed[target] = "number" if target_kind == "regression" else columns.label_kind(-1)
+            if target and target_kind == "regression":
+                fixed.setdefault(target, "number")
+            elif target and target_kind == "classification" and columns.has_words(-1):
+                fixed.setdefault(target, "text")
             typed = columns.typed(fixed, delimiter, decimal, dates)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

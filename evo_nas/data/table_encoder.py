@@ -28,8 +28,8 @@ def listed(names: Collection[object], most: int = 12) -> str:
 
 def _floats(column: pd.Series, dates: bool) -> np.ndarray:
     if dates:
-        since = pd.to_datetime(column, format="ISO8601", utc=True) - pd.Timestamp(0, tz="UTC")
-        column = since / pd.Timedelta(days=1)
+        moments = pd.to_datetime(column, format="ISO8601", utc=True).dt.tz_localize(None)
+        return (moments.to_numpy() - np.datetime64(0, "D")) / np.timedelta64(1, "D")
     return column.to_numpy(float, na_value=np.nan)
 
 
@@ -153,6 +153,16 @@ class TableEncoder:
         for name in map(str, features.columns):
             names[self.columns[name].kind if name in self.columns else None].append(name)
         return "\n".join(f"{captions[k]}: {listed(names[k])}." for k in captions if names[k])
+
+    def unfamiliar(self, features: pd.DataFrame) -> list[str]:
+        """The columns of categories that have values, but none that training knew."""
+        return [
+            name
+            for name, column in self.columns.items()
+            if isinstance(column, TextColumn)
+            and features[name].notna().any()
+            and (column.positions(features[name]) < 0).all()
+        ]
 
     def transform(self, features: pd.DataFrame) -> np.ndarray:
         ends = np.cumsum([column.width for column in self.columns.values()])

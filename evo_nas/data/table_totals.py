@@ -40,6 +40,7 @@ def named_summaries(grid: Grid, names: list[str], categories: Collection[str]) -
 def ends_in_sums(typed: pd.DataFrame) -> bool:
     """Whether most numbers in the last row are the sums of their columns, whatever it is called."""
     numbers = typed.select_dtypes(float).to_numpy()
+    numbers = np.where(np.isinf(numbers), np.nan, numbers)
     above, last = numbers[:-1], numbers[-1]
     telling = ((above > 0).sum(0) >= _LEAST_SUMMANDS) & np.isfinite(last)
     sums = np.isclose(np.nansum(above[:, telling], 0), last[telling], rtol=1e-3)

@@ -122,12 +122,8 @@ class Columns:
 
         return [fixed.get(name) or kind(column) for column, name in enumerate(self.names)]
 
-    def label_kind(self, column: int) -> Kind:
-        """For a column that is known to hold classes, and so is never in doubt."""
-        plain = self.grid.columns([column]).matching(r"^-?(0|[1-9]\d{0,14})(\.0)?$")[0]
-        return (
-            "number" if (plain | self.readings.missing[self.grid.codes[column]]).all() else "text"
-        )
+    def has_words(self, column: int) -> bool:
+        return bool(self._words[self.grid.codes[column]].any())
 
     def text(self, column: int, as_spelt: bool = False) -> pd.Series:
         rows, codes = pd.factorize(self.grid.codes[column])

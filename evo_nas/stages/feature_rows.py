@@ -7,8 +7,9 @@ import pandas as pd
 
 from evo_nas.config.schema import TableConfig
 from evo_nas.data.rows import ImageEncoder
-from evo_nas.data.table_encoder import TableEncoder
-from evo_nas.data.table_target import holds_classes
+from evo_nas.data.table import Table
+from evo_nas.data.table_encoder import TableEncoder, listed
+from evo_nas.data.table_target import as_given, holds_classes
 from evo_nas.edl.model import FeatureModel
 from evo_nas.errors import InputError
 from evo_nas.stages.images import image_rows_to_apply_to, image_rows_to_train_on
@@ -35,6 +36,10 @@ def _labels(target: pd.Series, classify: bool) -> np.ndarray:
     return pd.factorize(target)[0] if classify else np.ascontiguousarray(target, float)
 
 
+def _target(table: Table) -> pd.Series | None:
+    return None if table.target is None else as_given(table.target, table.labels)
+
+
 def _table_rows(data: TableConfig, labelled: bool) -> tuple[Rows, TableEncoder]:
     table, labels = load_table(data, learned=labelled), None
     # Not stratified, so that even the choice of training rows owes nothing to the target.
@@ -44,9 +49,10 @@ def _table_rows(data: TableConfig, labelled: bool) -> tuple[Rows, TableEncoder]:
         training &= table.target.notna().to_numpy()
         known, classify = with_target_to_learn(table.rows(training), data)
         labels = _labels(known.target, classify)
-    encoder = TableEncoder.fit(table.features[training], exact=data.version == 1)
+    encoder = TableEncoder.fit(table.features[training])
     print(encoder.describe(table.features))
-    return Rows(encoder.transform(table.features), table.labels, training, labels), encoder
+    used = TableEncoder.fit(table.features[training], exact=True) if data.version == 1 else encoder
+    return Rows(used.transform(table.features), _target(table), training, labels), encoder
 
 
 def _image_rows(data: TableConfig, labelled: bool) -> tuple[Rows, ImageEncoder]:
@@ -75,7 +81,9 @@ def rows_to_apply_to(data: TableConfig, model: FeatureModel) -> Rows:
             raise InputError("the model was trained on a table: add data=table data.path=FILE")
         table = load_table(data, learned=False, like=model.encoder.types, usual_target=model.target)
         values = model.encoder.transform(table.features)
-        return Rows(values, table.labels, np.zeros(len(values), bool))
+        if unfamiliar := model.encoder.unfamiliar(table.features):
+            print(f"No value is one that training knew in: {listed(unfamiliar)}.")
+        return Rows(values, _target(table), np.zeros(len(values), bool))
     if data.name == "table":
         raise InputError("the model was trained on images, not on a table")
     rows = image_rows_to_apply_to(data, model.encoder)

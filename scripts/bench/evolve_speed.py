@@ -2,7 +2,7 @@
 
 Every side evolves the 16 weights of the 3-3-1 XOR network with a population of 20, scores the whole
 population in one vectorised call, and uses tournaments, crossover, mutation and elitism from its
-own library. None stops early. Each figure is the median of several repeats, taken in turns.
+own library. None stops early. Each figure is the median CPU time of repeats taken in turns.
 """
 
 import argparse
@@ -28,6 +28,8 @@ from evo_nas.stages.evolve import evolve
 
 # EvoTorch imports Ray for its remote workers, which are not used here.
 sys.modules["ray"] = sys.modules["ray.util"] = mock.MagicMock()
+# It also compiles two one-line helpers with TorchScript, which torch no longer has.
+torch.jit.script = lambda function: function
 import evotorch
 from evotorch.algorithms import GeneticAlgorithm
 from evotorch.operators import GaussianMutation, OnePointCrossOver
@@ -153,9 +155,9 @@ def main() -> None:
         function(10)
     for _ in range(options.repeats):
         for side, function in sides.items():
-            started = time.perf_counter()
+            started = time.process_time()
             function(options.generations)
-            timings[side].append((time.perf_counter() - started) / options.generations / side[1])
+            timings[side].append((time.process_time() - started) / options.generations / side[1])
     medians = {side: statistics.median(values) for side, values in timings.items()}
     fastest = min(t for (name, runs), t in medians.items() if runs == 1 and "evo_nas" not in name)
     print("| Side | Runs | Microseconds a generation a run | Against the fastest peer's one run |")

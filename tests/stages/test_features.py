@@ -128,6 +128,15 @@ def test_a_saved_model_takes_a_table_in_another_order_and_locale(run, table):
     assert list(written("new")) == [*FEATURES, "kind"]
 
 
+def test_amounts_come_back_as_numbers_and_unknown_categories_are_named(run, table, capsys):
+    run("features", *TABLE, "data.target=price", "out=run")
+    new = table.assign(price=-table["price"], colour="rot")
+    new.to_csv("new.csv", sep=";", decimal=",", index=False)
+    run("features", "model=run", "data=table", "data.path=new.csv", "out=new")
+    assert written("new")["price"].equals(new["price"])
+    assert "training knew in: colour." in capsys.readouterr().out
+
+
 def test_the_papers_preset_runs(run):
     run("features", "experiment=paper_edl", "out=run")
     assert json.loads(Path("run/metrics.json").read_text())["widths"] == [150, 100, 50]
