@@ -105,7 +105,7 @@ def read_table(
         else:
             if target and target_kind == "regression":
                 fixed.setdefault(target, "number")
-            elif target and target_kind == "classification" and columns.has_words(-1):
+            elif target and target_kind == "classification" and not columns.all_numbers(-1):
                 fixed.setdefault(target, "text")
             typed = columns.typed(fixed, delimiter, decimal, dates)
     except InputError as error:

@@ -112,7 +112,9 @@ class Columns:
         def kind(column: int) -> Kind:
             if has_words[column]:
                 return self._kind_with_words(column)
-            if has_identifiers[column] and not has_fractions[column]:
+            if has_identifiers[column] and (
+                not has_fractions[column] or len(self._distinct(column)[0]) <= MOST_CATEGORIES
+            ):
                 return "text"
             if has_tenth[column] and _are_versions(
                 self.grid.values.take(self._distinct(column)[0])
@@ -122,8 +124,9 @@ class Columns:
 
         return [fixed.get(name) or kind(column) for column, name in enumerate(self.names)]
 
-    def has_words(self, column: int) -> bool:
-        return bool(self._words[self.grid.codes[column]].any())
+    def all_numbers(self, column: int) -> bool:
+        has_identifiers = self.grid.columns([column]).matching(_IDENTIFIER).any()
+        return not (has_identifiers or self._words[self.grid.codes[column]].any())
 
     def text(self, column: int, as_spelt: bool = False) -> pd.Series:
         rows, codes = pd.factorize(self.grid.codes[column])
