@@ -119,7 +119,7 @@ def _run_stage(name: str, config: CommandConfig, started: float) -> None:
 
 def _run(name: str, arguments: list[str]) -> None:
     schema = COMMANDS[name].schema
-    ConfigStore.instance().store(f"{name}_schema", schema)
+    ConfigStore.instance().store(f"{name}_schema", schema, replace=True)
     OmegaConf.register_resolver(
         "sweep_folder", lambda out, new: str(Path(out or new).expanduser()), replace=True
     )

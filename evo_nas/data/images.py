@@ -9,13 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import psutil
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from evo_nas import storage
+from evo_nas.data.fingerprints import of_images
 from evo_nas.data.preparation import Preparation
 
+PARTS = ("train", "validation", "test")
 _BYTES_A_CHUNK = 2**25
 _BYTES_FOR_STATISTICS = 2**25
 # The rest of the free memory is left for training.
@@ -24,10 +28,14 @@ _SHARE_OF_MEMORY = 0.25
 
 @dataclass(frozen=True)
 class PixelFile:
-    """(N, H, W, C) uint8 in a file, of which only the rows asked for are read."""
+    """(N, H, W, C) uint8 in a file, of which only the rows asked for are read.
+
+    The `lease` keeps other runs from deleting the file while this one lives.
+    """
 
     path: Path
     shape: tuple[int, ...]
+    lease: object = field(default=None, compare=False, repr=False)
 
     @cached_property
     def array(self) -> np.ndarray:
@@ -128,7 +136,9 @@ class ImageSet:
 class Splits:
     """`pixel_range` holds the source's values that became 0 and 255.
 
-    Images from files have a name and a checksum each, by row.
+    The rest is by row of the pixels, which the three sets share. Images from files have `names`.
+    Those with equal `groups` are copies, or were named alike, and `copies.copies_of` compares
+    `fingerprints`. A resumed run of version 1 has neither of those two.
     """
 
     train: ImageSet
@@ -139,12 +149,12 @@ class Splits:
     names: list[str] = field(default_factory=list)
     checksums: np.ndarray | None = None
     preparation: Preparation = field(default_factory=Preparation)
+    groups: np.ndarray | None = None
+    fingerprints: np.ndarray | None = None
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Changes with anything that training sees, and so not with the test set."""
+    def _checksum(self, *parts: ImageSet) -> str:
         checksum = 0
-        for images in (self.train, self.validation):
+        for images in parts:
             if self.checksums is None:
                 for chunk in images.chunks():
                     checksum = zlib.crc32(chunk.numpy().data, checksum)
@@ -153,17 +163,44 @@ class Splits:
             checksum = zlib.crc32(images.labels.numpy().data, checksum)
         return f"{checksum:08x}"
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with anything that training sees, and so not with the test set."""
+        return self._checksum(self.train, self.validation)
+
     def identity(self) -> dict[str, Any]:
         """What a resumed run must find unchanged. The counts come first, as they say the most."""
         return {
             "list of classes": self.classes,
             "image shape": list(self.train.shape),
             "number of training images": len(self.train) + len(self.validation),
+            "number of test images": len(self.test),
             "data": self.fingerprint,
+            "test set": self._checksum(self.test),
         }
+
+    def groups_of(self, images: ImageSet) -> np.ndarray:
+        """A uint64 for each image of one of the three sets. Unknown groups are of one image."""
+        rows = np.asarray(images.rows)
+        return rows.astype(np.uint64) if self.groups is None else self.groups[rows]
+
+    def fingerprints_of(self, images: ImageSet) -> np.ndarray:
+        """(N, 144) int8 for the images of one of the three sets."""
+        if self.fingerprints is None:
+            return np.concatenate([of_images(chunk.numpy()) for chunk in images.chunks()])
+        return self.fingerprints[np.asarray(images.rows)]
 
     def save(self, folder: Path) -> None:
         """splits.csv, if the images came from files."""
+        if not self.names:
+            return
+        rows = sorted(
+            (self.names[row], self.classes[label], name)
+            for name, images in zip(PARTS, (self.train, self.validation, self.test), strict=True)
+            for row, label in zip(np.asarray(images.rows), images.labels.tolist(), strict=True)
+        )
+        table = pd.DataFrame(rows, columns=["path", "label", "split"])
+        storage.write_table(folder / "splits.csv", table)
 
     def test_name(self, index: int) -> str:
         if self.names and self.test.rows is not None:

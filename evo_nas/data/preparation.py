@@ -1,24 +1,41 @@
 """How a model's training images became pixels. It is kept with the model, to treat others alike."""
 
+import inspect
 from dataclasses import dataclass
 
-from evo_nas.data.folder.decode import RESIZING_RULE
+from evo_nas.data.folder import picture
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """The fields are builtins, and their defaults suit a model that was saved without them."""
+    """The fields are builtins, and their defaults suit a model that was saved without them.
+
+    `wide_range` holds the values that become 0 and 255 in a file of more than 8 bits.
+    """
+
+    version: int = 1
+    wide_range: tuple[float, float] | None = None
 
     def rule(self) -> str:
-        return RESIZING_RULE
+        wide, ground = "", "white"
+        if self.version > 1:
+            ground = "white (on black if what shows is over 80% bright)"
+            low, high = self.wide_range or (0, None)
+            top = f"{high:g}" if high is not None else "the top of the file's bit depth"
+            wide = f"scale values of more than 8 bits from {low:g} to {top} onto 0 to 255, "
+        return (
+            f"Turn upright by EXIF, {wide}convert to sRGB, lay any transparency on {ground}, and "
+            "stretch the whole picture to the input size with an antialiased bilinear filter. "
+            "Divide by 255."
+        )
 
     def snippet(self, shape: tuple[int, int, int]) -> str:
         """Python that turns photo.jpg into `images`, for a model with this (C, H, W) input."""
-        channels, height, width = shape
+        _, code = inspect.getsource(picture).split("\n\n", 1)
         return (
-            "from PIL import Image, ImageOps\n\n"
-            'picture = ImageOps.exif_transpose(Image.open("photo.jpg"))\n'
-            f'picture = picture.convert("{"RGB" if channels == 3 else "L"}")\n'
-            f"picture = picture.resize(({width}, {height}), Image.Resampling.BILINEAR)\n"
-            "images = np.atleast_3d(picture).transpose(2, 0, 1)[None].astype(np.float32) / 255\n"
+            f"{code}\n\n"
+            'with open("photo.jpg", "rb") as file:\n'
+            f"    pixels = prepare(Image.open(file), {tuple(shape)}, {self.wide_range}, "
+            f"{self.version})\n"
+            "images = pixels.transpose(2, 0, 1)[None].astype(np.float32) / 255\n"
         )

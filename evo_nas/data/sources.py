@@ -1,8 +1,9 @@
 """Named data sets, .npz files and data in memory, read into the same arrays."""
 
+import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +18,18 @@ type Arrays = Mapping[str, np.ndarray]
 type InMemory = tuple[Any, Any] | Mapping[str, Any] | Dataset[Any]
 
 _DOWNLOADS = "~/.cache/evo_nas"
-_KEYS = ("x_train", "y_train", "x_test", "y_test", "classes")
+_KEYS = ("x_train", "y_train", "x_val", "y_val", "x_test", "y_test", "classes")
 _TORCHVISION_CLASSES = {
     "cifar10": "CIFAR10",
     "cifar100": "CIFAR100",
     "mnist": "MNIST",
     "fashion_mnist": "FashionMNIST",
 }
+PUBLISHED = tuple(_TORCHVISION_CLASSES)
 
 
 def read_source(name: str, path: str | None, labelled: bool = True) -> Arrays:
-    """x_train and, where the source has them, x_test and classes; with y_* if `labelled`."""
+    """x_train and, where the source has them, x_val, x_test and classes; with y_* if `labelled`."""
     if name == "digits":
         if path is not None:
             kind = "folder" if Path(path).expanduser().is_dir() else "npz"
@@ -65,24 +67,40 @@ def _read_torchvision(name: str, root: Path) -> Arrays:
     return {**arrays, "classes": np.asarray(dataset.classes)}
 
 
+def _key(name: str) -> str:
+    """X_train, x_valid and test_images are as common as our keys, and none may go unnoticed."""
+    name = (
+        re.sub(r"valid(ation)?", "val", name.lower()).replace("images", "x").replace("labels", "y")
+    )
+    return re.sub(r"^(train|val|test)_?([xy])$", r"\2_\1", name)
+
+
+def _needed(names: Iterable[str]) -> list[str]:
+    """Both arrays of training, and of any other part that `names` speak of."""
+    text = " ".join(map(_key, names))
+    parts = ["train", *re.findall(r"test|(?<=\b[xy]_)val\b", text)]
+    return [key for key in _KEYS if key[2:] in parts]
+
+
 def _read_npz(path: Path, labelled: bool) -> Arrays:
     require_file(path)
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not an .npz file, or is cut short; write it with numpy.savez")
     arrays = {}
     with np.load(path) as file:
-        # X_train is as common a spelling as x_train, and a test set must not go unnoticed.
-        for name in (name for name in file.files if name.lower() in _KEYS):
+        # Of two spellings of one key, ours is read last and stands.
+        for name in sorted(file.files, key=lambda name: name.lower() in _KEYS):
+            if _key(name) not in _KEYS:
+                continue
             try:
-                arrays[name.lower()] = file[name]
+                arrays[_key(name)] = file[name]
             except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
                 pickled = "allow_pickle" in str(error)
                 advice = "it holds Python objects; save numbers, or text with .astype(str)"
                 raise InputError(
                     f"{path}: cannot read {name}: {advice if pickled else error}"
                 ) from error
-        has_test = any("test" in name.lower() for name in file.files)
-        for key in _KEYS[: 4 if has_test else 2]:
+        for key in _needed(file.files):
             if key not in arrays and (labelled or key.startswith("x")):
                 raise InputError(
                     f"{path} has no {key}; it holds {', '.join(file.files) or 'nothing'}"
@@ -104,8 +122,7 @@ def read_in_memory(data: InMemory) -> Arrays:
         raise InputError(
             f"data must be a path, (images, labels), a dict or a Dataset, not {type(data)}"
         )
-    needed = _KEYS[: 4 if {"x_test", "y_test"} & set(data) else 2]
-    if not set(needed) <= set(data) <= set(_KEYS):
+    if not set(_needed(data)) <= set(data) <= set(_KEYS):
         raise InputError(f"data has the keys {', '.join(data)}; it takes {', '.join(_KEYS)}")
     return {key: as_array(values) for key, values in data.items()}
 

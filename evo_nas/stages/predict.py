@@ -1,7 +1,7 @@
 """evo-nas predict"""
 
-import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import batched
 from pathlib import Path
@@ -9,23 +9,27 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
+from filelock import FileLock, Timeout
 from torch import Tensor
 
 from evo_nas import hardware, storage
 from evo_nas.config import saved
 from evo_nas.config.schema import PredictConfig
 from evo_nas.data import pixels
-from evo_nas.data.folder.cache import report_unreadable
-from evo_nas.data.folder.decode import decode_all
-from evo_nas.data.folder.scan import find_images
+from evo_nas.data.folder.decode import (
+    decode_all,
+    report_unreadable,
+    require_picture_shape,
+    writable,
+)
+from evo_nas.data.folder.scan import find_images, shown
 from evo_nas.data.sources import as_array
-from evo_nas.errors import InputError
+from evo_nas.errors import InputError, printable
 from evo_nas.stages.run_folder import new_folder
 from evo_nas.training.classifier import PREDICTION_BATCH, Classifier
 from evo_nas.watching import progress_bar
 
-_LISTED = 10
+_LISTED, _FILE = 10, "predictions.csv"
 
 
 @dataclass(frozen=True)
@@ -37,19 +41,16 @@ class PredictResult:
 
 
 def _pictures(
-    paths: list[str], shape: tuple[int, int, int], failures: dict[str, str], progress: bool
+    paths: list[str], classifier: Classifier, failures: dict[str, str], progress: bool
 ) -> Iterator[np.ndarray]:
     """Those that can be read. The others go into `failures`."""
-    channels, height, width = shape
-    if channels not in (1, 3):
-        raise InputError(f"this model takes arrays of {channels} channels, and not image files")
+    require_picture_shape(classifier.input_shape)
+    pictures = decode_all(paths, classifier.input_shape, classifier.preparation)
     with progress_bar("predicting", len(paths), 0, progress and len(paths) > _LISTED) as bar:
-        for picture, path in zip(decode_all(paths, (height, width)), paths, strict=True):
+        for picture, path in zip(pictures, paths, strict=True):
             bar.update()
             if isinstance(picture, str):
                 failures[path] = picture
-            elif channels == 1:
-                yield np.asarray(Image.fromarray(picture).convert("L"))[..., None]
             else:
                 yield picture
 
@@ -70,7 +71,28 @@ def _paths(source: str | None) -> list[str]:
     if source is None:
         raise InputError("predict needs input=PATH, an image or a folder")
     root = Path(source).expanduser()
-    return [str(root)] if root.is_file() else [str(root / f.relative) for f in find_images(root)]
+    if root.is_dir() or not root.exists():
+        return [str(root / file.relative) for file in find_images(root)]
+    return [str(root)]
+
+
+@contextmanager
+def _claimed(out: str | None) -> Iterator[None]:
+    """Of two commands that would write the same file, the second is refused before it works."""
+    if out is None:
+        yield
+        return
+    folder = Path(out).expanduser()
+    try:
+        claim = FileLock(folder / f".{_FILE}.lock", blocking=False).acquire()
+    except Timeout:
+        raise InputError(
+            f"another predict is writing to {shown(out)}: choose another out="
+        ) from None
+    with claim:
+        if (folder / _FILE).exists():
+            raise InputError(f"{shown(folder / _FILE)} would be overwritten: choose another out=")
+        yield
 
 
 def predict(config: PredictConfig, images: np.ndarray | Tensor | None = None) -> PredictResult:
@@ -78,35 +100,28 @@ def predict(config: PredictConfig, images: np.ndarray | Tensor | None = None) ->
     saved.check(config)
     if config.model is None:
         raise InputError("predict needs model=DIR, the folder of a retraining")
-    if config.out and (taken := Path(config.out).expanduser() / "predictions.csv").exists():
-        raise InputError(f"{taken} would be overwritten: choose another out=")
     classifier = Classifier.load(config.model)
     classifier.network.to(hardware.choose_device(config.device))
     failures: dict[str, str] = {}
     if images is None:
         paths = _paths(config.input)
-        shape = classifier.input_shape
-        pictures = _pictures(paths, shape, failures, config.progress)
+        pictures = _pictures(paths, classifier, failures, config.progress)
     else:
         pictures = _from_array(as_array(images), classifier)
         paths = [str(index) for index in range(len(images))]
-    classes, confidences = classifier.predict(_batches(pictures))
-    report_unreadable(failures, config.skip_unreadable, "skip_unreadable")
-    table = pd.DataFrame(
-        {
-            "path": [_writable(path) for path in paths if path not in failures],
-            "label": [classifier.classes[index] for index in classes.tolist()],
-            "confidence": confidences.double().numpy().round(4),
-        }
-    )
-    folder = Path(config.out).expanduser() if config.out else new_folder("predict")
-    storage.write_table(folder / "predictions.csv", table)
+    with _claimed(config.out):
+        classes, confidences = classifier.predict(_batches(pictures))
+        report_unreadable(failures, config.skip_unreadable, "skip_unreadable")
+        table = pd.DataFrame(
+            {
+                "path": [writable(path) for path in paths if path not in failures],
+                "label": [classifier.classes[index] for index in classes.tolist()],
+                "confidence": confidences.double().numpy().round(4),
+            }
+        )
+        folder = Path(config.out).expanduser() if config.out else new_folder("predict")
+        storage.write_table(folder / _FILE, table)
     for path, label, confidence in table.head(_LISTED).itertuples(index=False):
-        print(f"{path}: {label} ({confidence:.0%})")
-    print(f"{len(table):,} labelled in {folder / 'predictions.csv'}")
-    return PredictResult(folder / "predictions.csv", table)
-
-
-def _writable(path: str) -> str:
-    """Unchanged, so that it still opens, unless it has bytes that are no text."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+        print(printable(f"{path}: {label} ({confidence:.0%})"))
+    print(f"{len(table):,} labelled in {shown(folder / _FILE)}")
+    return PredictResult(folder / _FILE, table)

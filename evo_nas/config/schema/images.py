@@ -24,6 +24,14 @@ class SourceConfig:
     version: int = setting(2, "of reading and splitting; 1 is that of runs begun by 0.3.0", (1, 2))
     size: str | None = setting(None, "of a folder's images; null: from the data", _IMAGE_SIZE)
     skip_unreadable: bool = setting(False, "go on without a folder's bad images", resumable=True)
+    include: str | None = setting(None, "globs of a folder's files that count", text=True)
+    exclude: str | None = setting(None, "globs of those that do not, such as *.png", text=True)
+    labels: str | None = setting(None, "a table of a folder's paths and labels", path=True)
+    path_column: str | None = setting(None, "of data.labels; null: path", text=True)
+    target: str | None = setting(None, "the label column of data.labels; null: label", text=True)
+    label_pattern: str | None = setting(None, "a regex that captures a path's label", text=True)
+    group: str | None = setting(None, "a regex that captures a path's patient or part", text=True)
+    near_copies: bool = setting(True, "keep them on one side of a split; false: only exact ones")
     cache: str | None = setting(None, "for decoded images; null: ~/.cache/evo_nas", path=True)
 
 

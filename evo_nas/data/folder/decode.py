@@ -1,36 +1,44 @@
-"""An image file as the picture that a viewer shows, in RGB at a given size."""
+"""Many image files at once, each as its pixels or as the reason why it cannot be read."""
 
-import io
 import os
+import stat
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
 from itertools import batched
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from evo_nas.data.folder.picture import prepare
+from evo_nas.data.preparation import Preparation
+from evo_nas.errors import InputError, counted, printable
 from evo_nas.limits import MOST_IMAGE_PIXELS
 
 type Size = tuple[int, int]
+type Shape = tuple[int, int, int]
 
-RESIZING_RULE = (
-    "Turn upright by EXIF, convert to sRGB, lay any transparency on white, and stretch the whole "
-    "picture to the input size with an antialiased bilinear filter. Divide by 255."
-)
-_NEEDS_CONVERSION = (".heic", ".heif", ".jxl")
-SUFFIXES = {
+PILLOW_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".gif", ".bmp", ".dib", ".tga"),
     *(".tif", ".tiff", ".webp", ".avif", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"),
-    *_NEEDS_CONVERSION,
 }
+# Many raw files are also TIFFs, of which Pillow would give the small preview.
+_RAW = (
+    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".srf", ".sr2", ".raf", ".orf"),
+    *(".rw2", ".pef", ".srw", ".x3f", ".3fr", ".iiq", ".rwl", ".erf", ".mrw", ".kdc", ".raw"),
+)
+_FOREIGN = (
+    *(".jxl", ".jxr", ".psd", ".xcf", ".svg", ".eps", ".exr", ".hdr", ".ico", ".pcx", ".qoi"),
+    *(".dds", ".pfm", ".pam", ".dcm", ".dicom", ".nii", ".fits", ".fit", ".czi", ".nd2", ".lif"),
+    *(".svs", ".ndpi", ".dm3", ".dm4", ".mrc", ".emf", ".wmf"),
+)
+SUFFIXES = {*PILLOW_SUFFIXES, ".heic", ".heif", ".hif", ".jif", ".jpx", ".jpf", *_RAW, *_FOREIGN}
 # Pillow would also hand a file that holds PostScript to Ghostscript, whatever its name.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM", "DIB", "TGA")
 _TURNED_ORIENTATIONS = (5, 6, 7, 8)
-_FILES_A_TASK, _TASKS_AHEAD = 8, 128
+_FILES_A_TASK, _TASKS_AHEAD = 8, 64
 
 
 @contextmanager
@@ -45,85 +53,84 @@ def _own_checks() -> Iterator[None]:
         Image.MAX_IMAGE_PIXELS = limit
 
 
-def _is_turned(image: Image.Image) -> bool:
-    return image.getexif().get(ExifTags.Base.Orientation) in _TURNED_ORIENTATIONS
+@contextmanager
+def opened(path: str, version: int) -> Iterator[Image.Image]:
+    if not stat.S_ISREG(Path(path).stat().st_mode):
+        raise ValueError("it is a pipe or a device, not a file")
+    if path.lower().endswith(_RAW):
+        raise UnidentifiedImageError
+    formats = ("HEIF", *_FORMATS) if version > 1 else _FORMATS
+    # Given a name, Pillow maps the file, and scrambles a TIFF that is stored turned.
+    with Path(path).open("rb") as file, Image.open(file, formats=formats) as image:
+        if image.width * image.height > MOST_IMAGE_PIXELS:
+            raise ValueError(
+                f"{image.width} x {image.height} pixels is past the limit of {MOST_IMAGE_PIXELS:,}"
+            )
+        yield image
 
 
-def upright_size(path: str) -> Size | None:
+def upright_size(path: str, version: int = 2) -> Size | None:
     """(H, W) from the header, or None if it cannot be read."""
-    with _own_checks(), suppress(Exception), Image.open(path, formats=_FORMATS) as image:
+    with _own_checks(), suppress(Exception), opened(path, version) as image:
         # Pillow turns a TIFF itself, and decodes a whole PNG to look for its EXIF.
-        turned = image.format != "TIFF" and "exif" in image.info and _is_turned(image)
+        has_exif = image.format != "TIFF" and "exif" in image.info
+        turned = has_exif and image.getexif().get(ExifTags.Base.Orientation) in _TURNED_ORIENTATIONS
         return image.size if turned else (image.height, image.width)
     return None
 
 
-def looks_like_an_image(path: str) -> bool:
-    return upright_size(path) is not None
+def _attempt[Result](read: Callable[[str], Result], path: str) -> Result | str:
+    try:
+        return read(path)
+    except UnidentifiedImageError:
+        foreign = path.lower().endswith((*_RAW, *_FOREIGN))
+        return "convert it to JPEG, PNG or TIFF" if foreign else "not an image, or damaged"
+    except Exception as error:  # Damage surfaces as almost any type, from any decoder.
+        return getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
 
 
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips wide values, and so gives a white picture."""
-    values = np.nan_to_num(np.asarray(image))
-    white = (1 if values.max() <= 1 else max(255, values.max())) if image.mode == "F" else 65535
-    grey = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
-    if (clear := image.info.get("transparency")) is not None:
-        grey.putalpha(Image.fromarray(values != clear))
-    return grey
-
-
-@lru_cache(maxsize=16)
-def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for a profile that does not suit the image, which a viewer also passes over."""
-    with suppress(ImageCms.PyCMSError, OSError):
-        source, target = (
-            ImageCms.ImageCmsProfile(io.BytesIO(profile)),
-            ImageCms.createProfile("sRGB"),
-        )
-        return ImageCms.buildTransform(source, target, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
-    return None
-
-
-def _picture(image: Image.Image, size: Size) -> np.ndarray:
-    if image.width * image.height > MOST_IMAGE_PIXELS:
-        raise ValueError(
-            f"{image.width} x {image.height} pixels is past the limit of {MOST_IMAGE_PIXELS:,}"
-        )
-    # A JPEG can be decoded at an eighth of its size for far less. Twice the need keeps it smooth.
-    image.draft(None, (2 * max(size),) * 2)
-    profile = image.info.get("icc_profile")
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode[0] in "IF":
-        image = _in_eight_bits(image)
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    if image.mode not in ("RGB", "L", "CMYK"):
-        image = image.convert("RGB")
-    image = image.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
-    transform = _to_srgb(profile, image.mode) if isinstance(profile, bytes) else None
-    return np.asarray(transform.apply(image) if transform else image.convert("RGB"))
-
-
-def _decode(paths: Iterable[str], size: Size) -> list[np.ndarray | str]:
-    results: list[np.ndarray | str] = []
-    for path in paths:
-        try:
-            # Given a name, Pillow maps the file, and scrambles a TIFF that is stored turned.
-            with Path(path).open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-                results.append(_picture(image, size))
-        except UnidentifiedImageError:
-            foreign = path.lower().endswith(_NEEDS_CONVERSION)
-            results.append("convert it to JPEG or PNG" if foreign else "not an image, or damaged")
-        except Exception as error:  # Damage surfaces as almost any type, from any decoder.
-            results.append(getattr(error, "strerror", None) or str(error) or type(error).__name__)
-    return results
-
-
-def decode_all(paths: Iterable[str], size: Size) -> Iterator[np.ndarray | str]:
-    """For each file, in order: (H, W, 3) uint8, or the reason why it cannot be read."""
+def read_all[Result](paths: Iterable[str], read: Callable[[str], Result]) -> Iterator[Result | str]:
+    """For each file, in order: what `read` gives, or the reason why it failed."""
     tasks = batched(paths, _FILES_A_TASK, strict=False)
     with _own_checks(), ThreadPoolExecutor(min(os.process_cpu_count() or 1, 16)) as pool:
         for ahead in batched(tasks, _TASKS_AHEAD, strict=False):
-            for results in pool.map(partial(_decode, size=size), ahead):
+            for results in pool.map(lambda task: [_attempt(read, path) for path in task], ahead):
                 yield from results
+
+
+def decode_all(
+    paths: Iterable[str], shape: Shape, preparation: Preparation
+) -> Iterator[np.ndarray | str]:
+    """(H, W, C) uint8 for each file that can be read, given a `shape` of (C, H, W)."""
+
+    def decode(path: str) -> np.ndarray:
+        with opened(path, version=2) as image:
+            return prepare(image, shape, preparation.wide_range, preparation.version)
+
+    return read_all(paths, decode)
+
+
+def require_picture_shape(shape: Shape) -> None:
+    if shape[0] not in (1, 3):
+        raise InputError(f"this model takes arrays of {shape[0]} channels, and not image files")
+
+
+def as_list(lines: Iterable[str]) -> str:
+    """The end of a message, with users' text on a line each."""
+    return "".join(f"\n  {printable(line)}" for line in lines)
+
+
+def writable(path: str) -> str:
+    """Unchanged, so that it still opens, unless it has bytes that are no text."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def report_unreadable(failures: dict[str, str], skip: bool, setting: str) -> None:
+    """`failures` maps files to reasons. `setting` is what the user would add to skip them."""
+    if not failures:
+        return
+    lines = as_list(f"{writable(name)}: {reason}" for name, reason in failures.items())
+    count = counted(len(failures), "unreadable image")
+    if not skip:
+        raise InputError(f"{count}; mend or remove each, or add {setting}=true:{lines}")
+    print(f"Skipping {count}:{lines}")
