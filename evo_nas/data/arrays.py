@@ -36,6 +36,8 @@ def join(arrays: Arrays, supervised: bool = True) -> Joined:
         if f"x_{name}" in arrays
     }
     pixel_range = pixels.pixel_range(images["train"])
+    if supervised:
+        pixels.check_contrast(images["train"], pixel_range)
     for name in list(images)[1:]:
         shape = images["train"].shape[1:]
         pixels.check_like_training(images[name], f"x_{name}", shape, *pixel_range)
@@ -59,7 +61,6 @@ def join(arrays: Arrays, supervised: bool = True) -> Joined:
 
 def stored_pixels(joined: Joined) -> np.ndarray:
     stored = [pixels.to_uint8(part, *joined.pixel_range) for part in joined.parts]
-    pixels.check_contrast(stored[0], joined.parts[0])
     return np.concatenate(stored) if len(stored) > 1 else stored[0]
 
 
@@ -77,8 +78,9 @@ def list_arrays(
     checksums = np.fromiter(map(zlib.crc32, stored), np.uint64)
     steady = np.fromiter((_ups_and_downs(x) for part in joined.parts for x in part), np.uint64)
     groups = steady << np.uint64(32) | checksums
-    prints = fingerprints.of_images(stored)
-    if near_copies:
+    prints = None
+    if near_copies and not published:
+        prints = fingerprints.of_images(stored)
         groups = copy_groups(groups, prints, joined.labels * supervised)
     low, high = joined.pixel_range
     return Listing(

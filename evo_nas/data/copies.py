@@ -15,10 +15,10 @@ from evo_nas.data.neighbours import nearest
 
 _NEIGHBOURS = 16
 # A pair needs this correlation, and must stand out from the last neighbour of each of the two:
-# by this margin or, where all are alike, by lying at this share of the distance.
-_LEAST, _MARGIN, _SHARE_OF_DISTANCE = 0.5, 0.3, 0.1
+# by a margin that grows with that one's or, where all are alike, at this share of the distance.
+_LEAST, _MARGIN, _GROWTH, _SHARE_OF_DISTANCE = 0.5, 0.15, 1.3, 0.1
 _TIGHT, _LOOSE = 0.85, 0.65
-_MOST_OF_A_CLASS, _NEARLY_ALL = 0.3, 0.9
+_MOST_OF_A_CLASS, _NEARLY_ALL = 0.35, 0.9
 _ROWS_AT_ONCE = 1024
 
 
@@ -72,7 +72,9 @@ def copy_groups(keys: np.ndarray, fingerprints: np.ndarray, labels: np.ndarray) 
     vectors = directions(fingerprints[firsts])
     alike, others = nearest(_whitened(vectors), min(_NEIGHBOURS, len(distinct) - 1))
     usual = torch.maximum(alike[:, -1:], alike[others, -1])
-    stands_out = (alike - usual > _MARGIN) | (1 - alike < _SHARE_OF_DISTANCE * (1 - usual))
+    stands_out = alike > torch.minimum(
+        _MARGIN + _GROWTH * usual, 1 - _SHARE_OF_DISTANCE * (1 - usual)
+    )
     parts = zip(vectors.split(_ROWS_AT_ONCE), others.split(_ROWS_AT_ONCE), strict=True)
     plain = torch.cat([(own[:, None] @ vectors[rows].mT)[:, 0] for own, rows in parts])
     joined = ((alike > _LEAST) & stands_out) | _bursts(plain, others, labels[firsts])

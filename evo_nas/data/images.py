@@ -137,8 +137,7 @@ class Splits:
     """`pixel_range` holds the source's values that became 0 and 255.
 
     The rest is by row of the pixels, which the three sets share. Images from files have `names`.
-    Those with equal `groups` are copies, or were named alike, and `copies.copies_of` compares
-    `fingerprints`. A resumed run of version 1 has neither of those two.
+    Read `groups` and `fingerprints` through their methods, which make up for their absence.
     """
 
     train: ImageSet
@@ -180,12 +179,12 @@ class Splits:
         }
 
     def groups_of(self, images: ImageSet) -> np.ndarray:
-        """A uint64 for each image of one of the three sets. Unknown groups are of one image."""
+        """A uint64 for each image of a set, equal for copies and for those named alike."""
         rows = np.asarray(images.rows)
         return rows.astype(np.uint64) if self.groups is None else self.groups[rows]
 
     def fingerprints_of(self, images: ImageSet) -> np.ndarray:
-        """(N, 144) int8 for the images of one of the three sets."""
+        """(N, 144) int8 for the images of a set, as `copies.copies_of` compares them."""
         if self.fingerprints is None:
             return np.concatenate([of_images(chunk.numpy()) for chunk in images.chunks()])
         return self.fingerprints[np.asarray(images.rows)]

@@ -30,7 +30,7 @@ class Listing:
     given: np.ndarray
     copies: np.ndarray
     groups: np.ndarray
-    fingerprints: np.ndarray
+    fingerprints: np.ndarray | None
     checksums: np.ndarray
     preparation: Preparation
     pixel_range: tuple[float, float] = (0.0, 255.0)
@@ -122,5 +122,5 @@ def split(listing: Listing, fractions: dict[str, float], seed: int) -> Splits:
         listing.by_row(listing.checksums),
         listing.preparation,
         listing.by_row(listing.groups),
-        listing.by_row(listing.fingerprints),
+        None if listing.fingerprints is None else listing.by_row(listing.fingerprints),
     )

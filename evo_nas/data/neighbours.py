@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 _MOST_FOR_EXACT = 8192
-_CELL, _CELLS_A_VECTOR, _LARGEST_CELL, _ROWS_AT_ONCE = 384, 3, 2048, 512
+_CELL, _CELLS_A_VECTOR, _LARGEST_CELL, _ROWS_AT_ONCE = 512, 5, 2048, 512
 
 
 def _best(queries: Tensor, among: Tensor, count: int, without_self: bool) -> tuple[Tensor, Tensor]:

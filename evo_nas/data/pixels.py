@@ -62,10 +62,10 @@ def _sample(images: np.ndarray) -> np.ndarray:
     return images[:: max(1, len(images) // 256)]
 
 
-def check_contrast(stored: np.ndarray, original: np.ndarray) -> None:
+def check_contrast(original: np.ndarray, pixel_range: tuple[float, float]) -> None:
     """Refuse images that are blank, or that a stray value has squeezed into a few levels."""
     low, high = original.min(), original.max()
-    sample = _sample(stored)
+    sample = to_uint8(_sample(original), *pixel_range)
     levels = max(np.median(np.ptp(sample, axis=axes)) for axes in ((1, 2, 3), 0))
     if low == high or (original.dtype.itemsize > 1 and levels < _FEWEST_LEVELS):
         raise InputError(

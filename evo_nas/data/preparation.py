@@ -4,6 +4,7 @@ import inspect
 from dataclasses import dataclass
 
 from evo_nas.data.folder import picture
+from evo_nas.limits import MOST_IMAGE_PIXELS
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Preparation:
     def rule(self) -> str:
         wide, ground = "", "white"
         if self.version > 1:
-            ground = "white (on black if what shows is over 80% bright)"
+            ground = "white (on black if most of what shows has a grey level of 200 or more)"
             low, high = self.wide_range or (0, None)
             top = f"{high:g}" if high is not None else "the top of the file's bit depth"
             wide = f"scale values of more than 8 bits from {low:g} to {top} onto 0 to 255, "
@@ -33,7 +34,7 @@ class Preparation:
         """Python that turns photo.jpg into `images`, for a model with this (C, H, W) input."""
         _, code = inspect.getsource(picture).split("\n\n", 1)
         return (
-            f"{code}\n\n"
+            f"{code}\n\nImage.MAX_IMAGE_PIXELS = {MOST_IMAGE_PIXELS:_}\n"
             'with open("photo.jpg", "rb") as file:\n'
             f"    pixels = prepare(Image.open(file), {tuple(shape)}, {self.wide_range}, "
             f"{self.version})\n"

@@ -24,7 +24,7 @@ class ImageEncoder:
     @classmethod
     def fit(cls, images: np.ndarray) -> ImageEncoder:
         encoder = cls(images.shape[1:], pixels.pixel_range(images))
-        pixels.check_contrast(pixels.to_uint8(images, *encoder.pixel_range), images)
+        pixels.check_contrast(images, encoder.pixel_range)
         return encoder
 
     def resized(self, images: np.ndarray) -> np.ndarray:

@@ -61,7 +61,8 @@ def held_out(
     ahead = np.empty(len(keys))
     ahead[order] = sizes[order].cumsum() - sizes[order] - (totals.cumsum() - totals)[lines[order]]
     held = (ahead == 0) | (ahead + sizes / 2 < quotas)
+    # A class whose every group is held out gets back the last in line.
     emptied = np.flatnonzero(~np.isin(strata, strata[~held[groups]]))
-    emptied = emptied[np.argsort(-ahead[groups[emptied]], stable=True)]
+    emptied = emptied[np.lexsort((groups[emptied], -ahead[groups[emptied]]))]
     held[groups[emptied[np.unique(strata[emptied], return_index=True)[1]]]] = False
     return held[groups]

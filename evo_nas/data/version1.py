@@ -14,6 +14,7 @@ from evo_nas.data.images import PARTS, ImageSet, Splits
 from evo_nas.data.preparation import Preparation
 from evo_nas.data.sources import Arrays
 from evo_nas.data.splits import stratified_split
+from evo_nas.errors import InputError
 from evo_nas.seeding import generator_for
 
 _SUFFIXES = {*PILLOW_SUFFIXES, ".heic", ".heif", ".jxl"}
@@ -39,6 +40,8 @@ def _parts(
             is_held = torch.from_numpy(np.isin(own, own[firsts[chosen]]))
             kept, held = (~is_held).nonzero().flatten(), is_held.nonzero().flatten()
         parts["train"], parts[name] = pool.subset(kept), pool.subset(held)
+    if min(map(len, parts.values())) == 0:
+        raise InputError("too few images to split as data.version=1 does")
     return list(parts.values())
 
 

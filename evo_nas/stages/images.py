@@ -37,6 +37,8 @@ def _size(text: str | None) -> Size | None:
 def _folder(data: SourceConfig, progress: bool = True, side: int | None = None) -> Folder:
     if data.path is None:
         raise InputError("data=folder needs data.path=")
+    if data.version == 1 and _labelling(data) != Labelling():
+        raise InputError("data.version=1 takes every image, and its class from its folder")
     home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "evo_nas")
     root, cache = Path(data.path).expanduser(), Path(data.cache or home).expanduser() / "images"
     return Folder(
@@ -140,8 +142,6 @@ def image_rows_to_train_on(data: SourceConfig) -> tuple[ImageRows, ImageEncoder]
         rows = _rows_of_files(listing)
     else:
         arrays, published = _arrays(data, labelled=False), data.name in PUBLISHED
-        # The sides of a published data set are settled, whatever its copies are.
-        near &= not published
         listing = list_arrays(arrays, supervised=False, near_copies=near, published=published)
         rows = _rows_of_arrays(arrays)
     # Not stratified, so that even the choice of training rows owes nothing to the target.

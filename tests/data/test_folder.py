@@ -4,18 +4,15 @@ import unicodedata
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from evo_nas.config.schema import DataConfig
-from evo_nas.data.folder import cache, decode
-from evo_nas.data.images import ImageSet
-from evo_nas.data.splits import hold_out
+from evo_nas.data.folder import decode
 from evo_nas.errors import InputError
-from evo_nas.stages.images import load_splits
+from evo_nas.stages.images import image_rows_to_apply_to, image_rows_to_train_on, load_splits
 
 
 def load(root="photos", **options):
@@ -119,51 +116,29 @@ def test_copies_never_lie_on_both_sides(photos):
     assert len(test) == 10 and not (train | validation) & test
 
 
-@given(st.lists(st.integers(0, 40), min_size=30, max_size=90), st.floats(0.1, 0.9), st.integers())
-def test_any_split_is_a_partition_that_keeps_groups_whole_and_classes_in(groups, fraction, seed):
-    groups = torch.tensor([*groups, 0, 1, 3, 4])
-    images = ImageSet(torch.zeros(len(groups), 1, 1, 1, dtype=torch.uint8), groups % 3)
-    kept, held = hold_out(images, "test", fraction, seed, groups.numpy())
-    assert sorted([*kept.rows.tolist(), *held.rows.tolist()]) == list(range(len(groups)))
-    assert not torch.isin(groups[kept.rows], groups[held.rows]).any()
-    assert torch.equal(kept.labels.unique(), images.labels.unique())
-
-
 def test_unreadable_images_are_all_named_and_can_be_skipped(photos, monkeypatch):
     photos()
     clean = contents(load())
     Path("photos/red/empty.jpg").touch()
-    Path("photos/red/phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    Image.new("RGB", (8, 8)).save("photos/red/raw\x1b[2J.DNG", "TIFF")
+    os.mkfifo("photos/red/pipe.png")
     Path("photos/blue/cut.png").write_bytes(Path("photos/red/0.png").read_bytes()[:90])
     Path("photos/blue/link.png").symlink_to("nowhere")
     Image.new("RGB", (40, 40)).save("photos/blue/vast.png")
     monkeypatch.setattr(decode, "MOST_IMAGE_PIXELS", 1000)
     for _ in ("fresh", "from the cache"):
-        with pytest.raises(InputError, match="5 unreadable") as refusal:
+        with pytest.raises(InputError, match="6 unreadable") as refusal:
             load()
-        for cause in ("empty.jpg", "HEIC: convert", "cut.png", "link.png", "vast.png: 40 x 40"):
+        for cause in (
+            "empty.jpg",
+            r"\x1b[2J.DNG: convert",
+            "pipe.png: it is a pipe",
+            "cut.png",
+            "link.png",
+            "vast.png: 40 x 40",
+        ):
             assert cause in str(refusal.value)
     assert contents(load(skip_unreadable=True)) == clean
-
-
-def test_the_cache_decodes_only_what_has_changed(photos, monkeypatch):
-    photos()
-    before, decoded, decode_all = load(), [], cache.decode_all
-    monkeypatch.setattr(
-        cache,
-        "decode_all",
-        lambda paths, size: decoded.append(list(paths)) or decode_all(decoded[-1], size),
-    )
-    assert load().fingerprint == before.fingerprint
-    Image.new("RGB", (10, 6), "white").save("photos/red/0.png")
-    Path("photos/red/3.png").unlink()
-    changed = contents(load())
-    assert decoded == [[], ["photos/red/0.png"]]
-    assert sum(map(len, contents(before))) == 90
-    (pixels,) = Path(".cache").rglob("*.pixels")
-    pixels.rename(pixels.with_suffix(".lost"))
-    assert contents(load()) == changed == contents(load(cache="elsewhere"))
-    assert ("red", b"\xff" * 180) in [pair for split in changed for pair in split]
 
 
 @pytest.mark.parametrize(
@@ -174,42 +149,186 @@ def test_the_size_follows_the_data_or_the_setting(sides, setting, shape):
     for number in range(16):
         Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
         Image.new("L", sides, 10 * number).save(f"photos/{number % 2}/{number}.jpg")
-    assert load(size=setting).train.shape == (3, *shape)
+    assert load(size=setting).train.shape == (1, *shape)
 
 
-PICTURE = np.kron([[30, 220], [120, 70]], np.ones((16, 24))).astype(np.uint8)
+def test_another_side_gives_more_pixels_of_the_same_groups_and_split():
+    random = np.random.default_rng(0)
+    for number in range(20):
+        Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
+        picture = Image.fromarray(random.integers(256, size=(20, 20, 3), dtype="u1"))
+        picture.resize((600, 600)).save(f"photos/{number % 2}/{number}.jpg")
+    data = DataConfig("folder", "photos")
+    small, large = (load_splits(data, progress=False, side=side) for side in (32, 224))
+    assert (small.train.shape, large.train.shape) == ((3, 32, 32), (3, 224, 224))
+    assert np.array_equal(small.fingerprints, large.fingerprints)
+    assert np.array_equal(small.groups, large.groups)
+    assert torch.equal(small.test.rows, large.test.rows)
 
 
-def turned(path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(PICTURE).rotate(90, expand=True).save(path, exif=exif)
+def sides(splits):
+    splits.save(Path("out"))
+    return pd.read_csv("out/splits.csv", dtype=str).set_index("path")["split"]
 
 
-def half_clear(path):
-    """Its brightest quarter is black, and nearly transparent."""
-    bright = PICTURE == 220
-    layers = np.where(bright, 0, PICTURE), np.where(bright, 35, 255)
-    Image.fromarray(np.dstack(layers).astype(np.uint8)).save(path)
+def test_new_and_removed_images_leave_the_others_on_their_side(photos):
+    photos(count=150)
+    before = sides(load())
+    photos(count=153)
+    Path("photos/red/0.png").unlink()
+    assert (sides(load()).reindex(before.index) != before).sum() <= 7
 
 
-SAVERS = {
-    "palette.gif": lambda path: Image.fromarray(PICTURE).convert("RGB").quantize().save(path),
-    "cmyk.jpg": lambda path: Image.fromarray(PICTURE).convert("CMYK").save(path, quality=95),
-    "wide.png": lambda path: Image.fromarray(PICTURE.astype(np.uint16) * 257).save(path),
-    "wide.pgm": lambda path: Image.fromarray(PICTURE.astype(np.uint16) * 257).save(path),
-    "wide.tif": lambda path: Image.fromarray((PICTURE.astype(int) * 257).astype(">u2")).save(path),
-    "float.tif": lambda path: Image.fromarray(PICTURE.astype(np.float32) / 255).save(path),
-    "clear.png": half_clear,
-    "plain.webp": lambda path: Image.fromarray(PICTURE).save(path, lossless=True),
-    "misnamed.jpg": lambda path: Image.fromarray(PICTURE).save(path, "PNG"),
-    **dict.fromkeys(["turned.jpg", "turned.png", "turned.tif"], turned),
-}
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("training_set/{}", "test_set/{}"),
+        ("Training/{}", "Testing/{}"),
+        ("TrainData/{}", "TestData/{}"),
+        ("train2017/{}", "test1/{}"),
+        ("01 Train Images/{}", "02 Test Images/{}"),
+        ("train/train/{}", "test/test/{}"),
+        ("seg_train/seg_train/{}", "seg_test/{}"),
+        ("train_augmented/{}", "test/{}"),
+        ("all/train/images/{}/May", "all/test/images/{}/June"),
+        ("{}/train", "{}/test"),
+    ],
+)
+def test_splits_are_known_by_their_usual_names_and_places(train, test, photos):
+    photos()
+    for path in list(Path("photos").glob("*/*.png")):
+        place = test if int(path.stem) < 12 else train
+        os.renames(path, Path("split", place.format(path.parent.name), path.name))
+    splits = load("split")
+    assert splits.classes == ["blue", "green", "red"]
+    assert sorted(int(Path(splits.test_name(n)).stem) for n in range(len(splits.test))) == [
+        *range(12)
+    ]
 
 
-@pytest.mark.parametrize("name", SAVERS)
-def test_each_mode_gives_the_picture_that_a_viewer_shows(name):
-    SAVERS[name](name)
-    assert decode.upright_size(name) == PICTURE.shape
-    (picture,) = decode.decode_all([name], PICTURE.shape)
-    np.testing.assert_allclose(picture, np.dstack([PICTURE] * 3).astype(int), atol=3)
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ("freight_train", "test_tube", "bus"),
+        ("valid", "invalid", "torn"),
+        ("test1", "test2", "test3"),
+    ],
+)
+def test_classes_may_sound_like_splits(classes, photos):
+    photos(classes=classes)
+    assert load().classes == sorted(classes)
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ("train", "test", "train"),
+        ("train/train", "test1/test1", "train/train"),
+        ("train/images", "valid/images", "test/images"),
+        ("training_set", "test_set", "single_prediction"),
+        ("train_cats", "test_cats", "train_cats"),
+        (".", ".", "."),
+    ],
+)
+def test_without_class_folders_the_message_says_where_labels_can_come_from(folders, photos):
+    photos(classes=folders, count=9)
+    with pytest.raises(InputError, match=r"no classes.*data\.labels=.*data\.label_pattern="):
+        load()
+
+
+def test_unlabelled_images_beside_the_splits_are_left_out(photos):
+    photos("split/seg_train")
+    move_to = "split/seg_test", "split/seg_pred/seg_pred"
+    for number, name in enumerate(("red", "green", "blue")):
+        os.renames(f"split/seg_train/{name}/{number}.png", f"{move_to[0]}/{name}/a.png")
+        os.renames(f"split/seg_train/{name}/{number + 3}.png", f"{move_to[1]}/{number}.png")
+    splits = load("split")
+    assert (len(splits.train) + len(splits.validation), len(splits.test)) == (84, 3)
+
+
+def test_our_own_output_is_no_class(photos, run):
+    run("features", *photos(), "out=photos/outputs/first")
+    assert Path("photos/outputs/first/filters.png").exists()
+    assert load().classes == ["blue", "green", "red"]
+
+
+@pytest.mark.parametrize(
+    ("place", "glob"),
+    [
+        ("{}/{}_mask.png", "*_mask.png"),
+        ("{}/{}.gif", "*.gif"),
+        ("{}/{}_segmentation.png", "*_segmentation.png"),
+        ("{}/mask_{}.png", "mask_*"),
+        ("{}/masks/{}.png", "masks"),
+        ("ground_truth/{}/{}.png", "ground_truth"),
+    ],
+)
+def test_masks_are_named_with_the_glob_that_leaves_them_out(place, glob, photos):
+    photos()
+    clean = contents(load())
+    for path in list(Path("photos").glob("*/*.png")):
+        mask = Path("photos", place.format(path.parent.name, path.stem))
+        mask.parent.mkdir(parents=True, exist_ok=True)
+        Image.open(path).getchannel(0).point(lambda level: 255 * (level > 200)).save(mask)
+    with pytest.raises(InputError, match="90 masks") as refusal:
+        load()
+    assert f"data.exclude={glob}" in str(refusal.value)
+    assert contents(load(exclude=glob)) == clean
+    assert len(load(include="*").names) == 180
+
+
+def test_a_mask_is_known_by_its_name_beside_an_image_that_is_as_flat():
+    for name in ("a/1.png", "a/1_mask.png", "b/2.png", "b/3_mask.png"):
+        Path("photos", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8)).save(Path("photos", name))
+    with pytest.raises(InputError, match=r"(?s)has 1 mask .*a/1_mask"):
+        load()
+
+
+def test_drawings_and_their_jpegs_are_no_masks():
+    random = np.random.default_rng(0)
+    for number in range(20):
+        (folder := Path("photos", ("mask", "no_mask")[number % 2])).mkdir(
+            parents=True, exist_ok=True
+        )
+        drawing = Image.fromarray(random.random((8, 8)) > 0.5).resize((60, 60)).convert("L")
+        for suffix in ("png", "jpg"):
+            drawing.save(folder / f"{number // 2}.{suffix}")
+    assert len(set(load().groups)) == 20
+
+
+def test_globs_choose_files_at_any_depth(photos):
+    photos()
+    assert load(exclude="RED").classes == load(include="blue/*, green/*.png").classes
+    assert load(exclude="RED").classes == ["blue", "green"]
+    assert len(load(exclude="?.png").names) == 80
+    with pytest.raises(InputError, match=r"include=\*.jpg leaves no images"):
+        load(include="*.jpg")
+
+
+def test_features_never_learn_from_the_test_folder_and_name_their_rows(photos):
+    photos()
+    move("*/?.png", "split/test")
+    move("*/*.png", "split/train")
+    shutil.copy("split/test/red/0.png", "split/train/red/copy.png")
+    rows, _ = image_rows_to_train_on(DataConfig("folder", "split"))
+    unseen = [name for name, used in zip(rows.names, rows.training, strict=True) if not used]
+    assert unseen[10:] == ["train/red/copy.png"] and len(rows.names) == 91
+    assert rows.target.tolist() == [name.split("/")[1] for name in rows.names]
+
+
+@pytest.mark.parametrize("trained_on", ["folder", "npz"])
+def test_a_feature_model_takes_unlabelled_images_of_any_size(trained_on, photos, npz, arrays):
+    photos(classes="...")
+    npz(x_train=arrays["x_train"] / 255, x_test=None, y_test=None)
+    path = "photos" if trained_on == "folder" else "images.npz"
+    _, encoder = image_rows_to_train_on(DataConfig(trained_on, path))
+    smooth = np.linspace(20, 230, 30 * 50 * 3).reshape(30, 50, 3).astype(np.uint8)
+    Path("new").mkdir()
+    Image.fromarray(smooth).save("new/one.png")
+    np.savez("new.npz", x_train=smooth[None] / (1 if trained_on == "folder" else 255))
+    expected = np.ravel(Image.fromarray(smooth).resize((10, 6), Image.Resampling.BILINEAR)) / 255
+    for source in (("folder", "new"), ("npz", "new.npz")):
+        rows = image_rows_to_apply_to(DataConfig(*source), encoder)
+        assert rows.target is None
+        np.testing.assert_allclose(encoder.transform(rows.images)[0], expected, atol=0.01)

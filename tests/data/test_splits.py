@@ -4,8 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evo_nas.data.splits import make_splits, stratified_split
+from evo_nas.config.schema import DataConfig
+from evo_nas.data.splits import held_out, stratified_split
 from evo_nas.errors import InputError
+from evo_nas.stages.images import load_splits
 
 
 def stored(images):
@@ -14,7 +16,7 @@ def stored(images):
 
 def splits_of(arrays, **changes):
     kept = {key: value for key, value in (arrays | changes).items() if value is not None}
-    return make_splits(kept, validation_fraction=0.1, test_fraction=0.2, seed=0)
+    return load_splits(DataConfig("memory"), kept)
 
 
 def both(arrays, letter, change):
@@ -29,6 +31,68 @@ def test_a_split_is_a_stratified_partition_that_keeps_every_class(counts, fracti
     for count, taken in zip(counts, labels[held].bincount(minlength=len(counts)), strict=True):
         assert min(1, count - 1) <= taken < count
         assert abs(taken - fraction * count) < 1
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 40), st.integers(0, 4)), min_size=1, max_size=90),
+    st.floats(0.1, 0.9),
+    st.integers(),
+)
+def test_holding_out_keeps_groups_whole_and_classes_in_whatever_the_order(items, fraction, seed):
+    keys, strata = np.array(items).T
+    held = held_out(keys, strata, fraction, seed, "test")
+    assert not np.isin(keys[held], keys[~held]).any()
+    assert set(strata[~held]) == set(strata)
+    assert (held_out(keys[::-1], strata[::-1], fraction, seed, "test") == held[::-1]).all()
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=8), st.floats(0.01, 0.99))
+def test_each_class_gives_its_share(counts, fraction):
+    strata = np.repeat(np.arange(len(counts)), counts)
+    held = held_out(np.arange(len(strata)), strata, fraction, 0, "test")
+    for count, taken in zip(counts, np.bincount(strata, held), strict=True):
+        assert min(1, count - 1) <= taken < count
+        assert abs(taken - fraction * count) < 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_one_huge_group_does_not_become_the_test_set(seed):
+    keys = np.arange(100).clip(max=50)
+    assert held_out(keys, np.zeros(100), 0.2, seed, "test").sum() == 20
+
+
+def test_new_images_leave_the_others_on_their_side_even_if_they_change_the_range(arrays):
+    images, labels = arrays["x_train"] * 3.0 + 1000, arrays["y_train"]
+    images[-1] *= 1.1
+    before, after = (splits_of({"x_train": images[:n], "y_train": labels[:n]}) for n in (174, 180))
+    assert before.pixel_range != after.pixel_range
+    assert len(set(before.test.rows.tolist()) - set(after.test.rows.tolist())) <= 2
+
+
+@pytest.mark.parametrize(
+    "keys", [("x_val", "y_val"), ("X_valid", "Y_valid"), ("val_images", "val_labels")]
+)
+def test_the_validation_arrays_of_an_npz_are_used(arrays, npz, keys):
+    x, y = arrays["x_train"], arrays["y_train"]
+    npz(x_train=x[9:], y_train=y[9:], **dict(zip(keys, (x[:9], y[:9]), strict=True)))
+    splits = load_splits(DataConfig("npz", "images.npz"))
+    assert np.array_equal(stored(splits.validation), x[:9]) and len(splits.train) == 171
+    npz(**{keys[0]: x[:9]})
+    with pytest.raises(InputError, match="no y_val"):
+        load_splits(DataConfig("npz", "images.npz"))
+
+
+def test_a_changed_test_set_changes_the_identity(arrays):
+    changed = splits_of(arrays, x_test=arrays["x_test"][:, ::-1]).identity()
+    differing = [
+        key for key, value in splits_of(arrays).identity().items() if changed[key] != value
+    ]
+    assert differing == ["test set"]
+
+
+def test_settings_for_files_are_refused_for_arrays():
+    with pytest.raises(InputError, match="group is for the files"):
+        load_splits(DataConfig("digits", group="(.)"))
 
 
 def test_without_a_test_set_one_is_split_off_and_no_image_is_shared(arrays):

@@ -68,7 +68,7 @@ def evict(cache: Path) -> None:
         entries = [
             (entry.stat().st_mtime, entry)
             for entry in cache.iterdir()
-            if re.fullmatch("[0-9a-f]{16}", entry.name) and any(entry.glob("index.*"))
+            if re.fullmatch("[0-9a-f]{16}", entry.name) and any(entry.glob("*.pixels*"))
         ]
         total = 0
         for used, entry in sorted(entries, reverse=True):

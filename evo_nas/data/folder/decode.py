@@ -66,6 +66,8 @@ def opened(path: str, version: int) -> Iterator[Image.Image]:
             raise ValueError(
                 f"{image.width} x {image.height} pixels is past the limit of {MOST_IMAGE_PIXELS:,}"
             )
+        if version == 1 and getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (64,):
+            raise UnidentifiedImageError
         yield image
 
 
@@ -84,7 +86,11 @@ def _attempt[Result](read: Callable[[str], Result], path: str) -> Result | str:
         return read(path)
     except UnidentifiedImageError:
         foreign = path.lower().endswith((*_RAW, *_FOREIGN))
-        return "convert it to JPEG, PNG or TIFF" if foreign else "not an image, or damaged"
+        return (
+            "convert it to JPEG, PNG or TIFF"
+            if foreign
+            else "damaged, or no kind of image that we read"
+        )
     except Exception as error:  # Damage surfaces as almost any type, from any decoder.
         return getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
 

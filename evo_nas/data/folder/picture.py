@@ -5,12 +5,16 @@ from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, TiffImagePlugin
 
 with suppress(ImportError):  # Only HEIC files need it.
     import pillow_heif
 
     pillow_heif.register_heif_opener()
+
+# Pillow can unpack the 64-bit floats that NumPy's users save, but does not list them.
+for order, unpacker in ((b"II", "F;64F"), (b"MM", "F;64BF")):
+    TiffImagePlugin.OPEN_INFO.setdefault((order, 1, (3,), 1, (64,), ()), ("F", unpacker))
 
 WHITES = (1, 255, 1023, 4095, 16383, 65535)
 
@@ -70,10 +74,8 @@ def opaque(
             image.putalpha(Image.fromarray(np.atleast_3d(values != clear).any(2)))
     if image.has_transparency_data:
         image = image.convert("RGBA")
-        light, alpha = (
-            np.asarray(band).sum() for band in image.convert("LA").convert("La").split()
-        )
-        ground = "black" if version > 1 and light > 0.8 * alpha else "white"
+        light, alpha = np.asarray(image.convert("L")) >= 200, np.asarray(image.getchannel("A"))
+        ground = "black" if version > 1 and alpha[light].sum() > alpha.sum() / 2 else "white"
         image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image)
     return image if image.mode in ("RGB", "L", "CMYK") else image.convert("RGB")
 
