@@ -29,9 +29,9 @@ def decoded(photos, monkeypatch):
     """The files that are decoded once the cache is warm."""
     photos()
     load()
-    paths, examine = [], cache.examine
+    paths, examine = [], cache.examine_all
     monkeypatch.setattr(
-        cache, "examine", lambda path, **k: paths.append(path) or examine(path, **k)
+        cache, "examine_all", lambda new, *how: paths.extend(new) or examine(new, *how)
     )
     return paths
 

@@ -18,8 +18,8 @@ import numpy as np
 from evo_nas import storage
 from evo_nas.data.copies import key_of
 from evo_nas.data.folder.cache_upkeep import evict, lease, tidy, workplace
-from evo_nas.data.folder.decode import Size, read_all
-from evo_nas.data.folder.facts import FACTS, choose_preparation, examine
+from evo_nas.data.folder.decode import Size
+from evo_nas.data.folder.facts import FACTS, choose_preparation, examine_all
 from evo_nas.data.folder.scan import ImageFile
 from evo_nas.data.images import PixelFile
 from evo_nas.data.preparation import Preparation
@@ -99,10 +99,9 @@ def _updated(
 ) -> Decoded:
     known, (channels, preparation) = _reusable(old, recipe), recipe
     missing = [row for row, stamp in enumerate(stamps) if stamp not in known]
-    read = partial(examine, shape=(channels, *size), preparation=preparation)
+    examined = examine_all([paths[row] for row in missing], (channels, *size), preparation)
     with ExitStack() as stack:
-        results: Iterator[Any] = read_all((paths[row] for row in missing), read)
-        stack.enter_context(closing(results))  # type: ignore[type-var]
+        results: Iterator[Any] = stack.enter_context(closing(examined))
         if old and (old.stamps, old.recipe) == (stamps, recipe):
             # A failure may have been a passing one, so files that failed before are tried again.
             reasons = []
@@ -130,8 +129,7 @@ def _updated(
             elif isinstance(result := next(results), str):
                 content, new.failures[row] = bytes(length), result
             else:
-                content, new.facts[row] = result[0].tobytes(), result[1]
-                new.facts["checksum"][row] = zlib.crc32(content)
+                content, new.facts[row] = result
             bar.update(stamp not in known)
             file.write(content)
     _write_index(new)
@@ -140,7 +138,7 @@ def _updated(
 
 def _guess(paths: list[str]) -> Recipe:
     sample = paths[:: -(-len(paths) // _FILES_FOR_A_GUESS)]
-    results = read_all(sample, partial(examine, shape=(3, 128, 128), preparation=Preparation(2)))
+    results = examine_all(sample, (3, 128, 128), Preparation(2))
     return choose_preparation(np.array([r[1] for r in results if not isinstance(r, str)], FACTS))
 
 
@@ -149,10 +147,9 @@ def load_decoded(
     files: list[ImageFile],
     size: Size,
     cache: Path,
-    *,
-    recipe: Recipe | None = None,
-    deciding: np.ndarray | slice = slice(None),
-    progress: bool = True,
+    recipe: Recipe | None,
+    deciding: np.ndarray,
+    progress: bool,
 ) -> Decoded:
     """Without a `recipe`, the channels and preparation are those that suit the `deciding` files."""
     name = key_of(os.fsencode(f"{root.resolve()}/{size}/{recipe}/{_DECODER_VERSION}"))

@@ -3,7 +3,7 @@
 import os
 import stat
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import batched
@@ -89,13 +89,15 @@ def _attempt[Result](read: Callable[[str], Result], path: str) -> Result | str:
         return (
             "convert it to JPEG, PNG or TIFF"
             if foreign
-            else "damaged, or no kind of image that we read"
+            else "not an image that we can read, or damaged"
         )
     except Exception as error:  # Damage surfaces as almost any type, from any decoder.
         return getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
 
 
-def read_all[Result](paths: Iterable[str], read: Callable[[str], Result]) -> Iterator[Result | str]:
+def read_all[Result](
+    paths: Iterable[str], read: Callable[[str], Result]
+) -> Generator[Result | str]:
     """For each file, in order: what `read` gives, or the reason why it failed."""
     tasks = batched(paths, _FILES_A_TASK, strict=False)
     with _own_checks(), ThreadPoolExecutor(min(os.process_cpu_count() or 1, 16)) as pool:

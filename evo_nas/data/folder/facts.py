@@ -2,13 +2,16 @@
 
 import math
 import zlib
+from collections.abc import Generator
+from contextlib import closing
+from itertools import batched
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 
 from evo_nas.data import fingerprints
 from evo_nas.data.folder import picture
-from evo_nas.data.folder.decode import Shape, opened
+from evo_nas.data.folder.decode import Shape, opened, read_all
 from evo_nas.data.preparation import Preparation
 
 FACTS = np.dtype(
@@ -25,7 +28,7 @@ FACTS = np.dtype(
         ("checksum", np.uint32),
     ]
 )
-_DRAFT = (256, 256)
+_DRAFT, _FINGERPRINTS_AT_ONCE = (256, 256), 64
 _THUMBNAIL = (fingerprints.THUMBNAIL,) * 2
 _COLOUR_NOISE, _FEW_LEVELS, _NEARLY_ALL = 2, 8, 0.9
 _USUAL_RANGES = (*((0, white) for white in picture.WHITES), (-1, 1), (-32768, 32767))
@@ -75,30 +78,35 @@ def choose_preparation(facts: np.ndarray) -> tuple[int, Preparation]:
 
 
 def _has_colour(image: Image.Image) -> bool:
-    bands = np.asarray(image.convert("RGB"), np.int16)
-    return bool(np.abs(bands[..., ::2] - bands[..., 1:2]).max() > _COLOUR_NOISE)
+    if image.mode == "L":
+        return False
+    red, green, blue = image.convert("RGB").split()
+    gaps = (ImageChops.difference(green, band).histogram() for band in (red, blue))
+    return any(any(counts[_COLOUR_NOISE + 1 :]) for counts in gaps)
 
 
-def _note(image: Image.Image, values: np.ndarray | None, shown: Image.Image | None) -> np.ndarray:
-    facts = np.zeros((), FACTS)
-    facts["readable"], span = True, None
+def _note(
+    image: Image.Image, values: np.ndarray | None, shown: Image.Image | None
+) -> tuple[np.ndarray, bytes]:
+    """All the facts but the fingerprint, and the thumbnail that it is made from."""
+    extremes, span = [0.0] * 4, None
     if values is not None:
-        facts["wide"], facts["extremes"] = True, _extremes(values)
-        span, shown = _range_of(facts["extremes"][None], stretch=True), None
+        extremes = _extremes(values)
+        span, shown = _range_of(np.array([extremes]), stretch=True), None
     shown = shown or picture.opaque(image, values, span, version=2)
     small = shown.resize(_THUMBNAIL, Image.Resampling.BILINEAR, reducing_gap=3)
-    thumbnail = np.asarray(small.convert("L"))
-    content = shown.tobytes() if values is None else values.tobytes()
-    facts["key"] = zlib.crc32(content) << 32 | zlib.crc32(thumbnail)
-    facts["fingerprint"] = fingerprints.of_thumbnails(thumbnail[None])[0]
-    facts["grey"] = shown.mode == "L" or not (_has_colour(small) or _has_colour(shown))
+    thumbnail = small.convert("L").tobytes()
+    key = zlib.crc32((shown if values is None else values).tobytes()) << 32 | zlib.crc32(thumbnail)
+    grey = not (_has_colour(small) or _has_colour(shown))
     levels = shown.resize(_THUMBNAIL, Image.Resampling.NEAREST).convert("L").histogram()
-    facts["flat"] = sum(sorted(levels)[-_FEW_LEVELS:]) >= _NEARLY_ALL * sum(levels)
-    return facts
+    flat = sum(sorted(levels)[-_FEW_LEVELS:]) >= _NEARLY_ALL * len(thumbnail)
+    return np.array((True, key, 0, grey, flat, values is not None, extremes, 0), FACTS), thumbnail
 
 
-def examine(path: str, shape: Shape, preparation: Preparation) -> tuple[np.ndarray, np.ndarray]:
-    """The pixels that `picture.prepare` gives, and the facts: from one decoding where possible."""
+def _examine(
+    path: str, shape: Shape, preparation: Preparation
+) -> tuple[np.ndarray, np.ndarray, bytes]:
+    """From one decoding, unless the size asked for would change what the facts are taken from."""
     span, version = preparation.wide_range, preparation.version
     with opened(path, version) as image:
         whole = image.size
@@ -110,5 +118,19 @@ def examine(path: str, shape: Shape, preparation: Preparation) -> tuple[np.ndarr
             with opened(path, version) as again:
                 again.draft(None, _DRAFT)
                 if again.size != drafted:
-                    return pixels, _note(again, picture.load_upright(again, version), None)
-        return pixels, _note(image, values, shown)
+                    return pixels, *_note(again, picture.load_upright(again, version), None)
+        return pixels, *_note(image, values, shown)
+
+
+def examine_all(
+    paths: list[str], shape: Shape, preparation: Preparation
+) -> Generator[tuple[np.ndarray, np.ndarray] | str]:
+    """For each file: the pixels that `picture.prepare` gives and its facts, or why it failed."""
+    with closing(read_all(paths, lambda path: _examine(path, shape, preparation))) as results:
+        for batch in batched(results, _FINGERPRINTS_AT_ONCE, strict=False):
+            good = [result for result in batch if not isinstance(result, str)]
+            thumbnails = np.frombuffer(b"".join(result[2] for result in good), np.uint8)
+            found = fingerprints.of_thumbnails(thumbnails.reshape(-1, *_THUMBNAIL)) if good else ()
+            for (pixels, facts, _), fingerprint in zip(good, found, strict=True):
+                facts["fingerprint"], facts["checksum"] = fingerprint, zlib.crc32(pixels)
+            yield from (result if isinstance(result, str) else result[:2] for result in batch)

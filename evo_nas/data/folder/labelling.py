@@ -83,6 +83,8 @@ def label_files(
     files = select(everything, how.include, how.exclude)
     entries = dict(zip(files, _entries(root, everything, files, how, training), strict=True))
     labelled = {file: entry for file, entry in entries.items() if entry.label}
+    if need_labels and how.labels and not labelled:
+        raise InputError(f"{shown(how.labels)} gives no image a label: is its column empty?")
     if need_labels and not any(entry.split == "train" for entry in labelled.values()):
         raise InputError(
             f"{shown(root)} has images but no classes to train on: {_WHERE_LABELS_COME_FROM}"

@@ -49,8 +49,7 @@ class Folder:
         """The `deciding` files choose the size and, unless there is a `recipe`, all else."""
         version = recipe[1].version if recipe else 2
         size = self.size or self.choose_size([files[row] for row in deciding], version)
-        options = {"recipe": recipe, "deciding": deciding, "progress": self.progress}
-        decoded = load_decoded(self.root, files, size, self.cache, **options)  # type: ignore[arg-type]
+        decoded = load_decoded(self.root, files, size, self.cache, recipe, deciding, self.progress)
         paths = {f"{self.root}/{files[row].relative}": why for row, why in decoded.failures.items()}
         report_unreadable(paths, self.skip_unreadable, "data.skip_unreadable")
         if len(paths) == len(files):
