@@ -132,10 +132,13 @@ def predict(
     *,
     out: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
+    space: Space | None = None,
 ) -> _predict.PredictResult:
     """`images` is a file, a folder, or an array in the units of the training arrays."""
-    config, _ = _prepared(schema.PredictConfig, {}, settings=settings, model=model, out=out)
+    config, plugins = _prepared(
+        schema.PredictConfig, {}, settings=settings, model=model, out=out, space=space
+    )
     if isinstance(images, np.ndarray | Tensor):
-        return _predict.predict(config, images)
+        return _predict.predict(config, images, plugins)
     config.input = os.fspath(images)
-    return _predict.predict(config)
+    return _predict.predict(config, plugins=plugins)

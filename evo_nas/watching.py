@@ -12,6 +12,9 @@ from tqdm.auto import tqdm
 
 type CurveWriter = Callable[[int, Mapping[str, float]], None]
 
+# tqdm's own lock is a semaphore that starts a tracking process, which complains after a kill.
+tqdm.set_lock(threading.RLock())
+
 
 def progress_bar(description: str, total: float, done: float = 0, enabled: bool = True) -> Any:
     return tqdm(

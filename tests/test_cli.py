@@ -115,7 +115,7 @@ def test_the_presets_hold_the_published_settings(data, channels, batch, capsys):
     retrain = composed(capsys, "retrain", f"+experiment=paper_{data}", "data=npz")
     common = {"optimizer": "sgd", "momentum": 0.9, "weight_decay": 1e-4, "schedule": "step"}
     common |= {"warmup": 0, "label_smoothing": 0, "dropout": 0.3, "shift": 0.125, "cutout": 0.5}
-    common |= {"crop": 1, "rotation": 0, "brightness": 0, "contrast": 0}
+    common |= {"crop": None, "rotation": 0, "brightness": 0, "contrast": 0}
     assert search["recipe"] == common | {"batch_size": batch, "learning_rate": 0.1, "drop_path": 0}
     assert retrain["recipe"] == common | {
         "batch_size": 256,

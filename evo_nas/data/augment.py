@@ -6,40 +6,64 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from evo_nas.data.images import resized
+
+_CROP_SHAPES = 8
+
+
+def random_crops(
+    images: Tensor, generator: torch.Generator, least: float, size: tuple[int, int]
+) -> Tensor:
+    """Keep from the share `least` of each side up to all of it, resized. `generator` is the CPU's.
+
+    A few images share each crop's shape, though not its place, and so are resized together.
+    """
+    if least == 1:
+        return resized(images, size)
+    parts, sides = [], torch.tensor(images.shape[2:])
+    for group in images.chunk(_CROP_SHAPES):
+        shares = least + (1 - least) * torch.rand(2, generator=generator)
+        kept = (sides * shares).ceil().long()
+        corners = (
+            (torch.rand(len(group), 2, generator=generator) * (sides - kept + 1)).long().tolist()
+        )
+        (height, width), rows = kept.tolist(), group.permute(0, 2, 3, 1)
+        crops = [
+            each[y : y + height, x : x + width] for each, (y, x) in zip(rows, corners, strict=True)
+        ]
+        parts.append(resized(torch.stack(crops).permute(0, 3, 1, 2), size))
+    return torch.cat(parts)
+
 
 def warp(
     images: Tensor,
     generator: torch.Generator,
     *,
-    crop: float,
     rotation: float,
     flip_vertical: bool,
     quarter_turns: bool,
 ) -> Tensor:
-    """Crop to as little as the share `crop` of each side, and turn by up to `rotation` degrees.
+    """Turn by up to `rotation` degrees, besides the exact symmetries that are asked for.
 
     A quarter turn of an oblong image is stretched to the old shape, as a turned photo would be.
     """
-    if crop == 1 and not (rotation or flip_vertical or quarter_turns):
+    if not (rotation or flip_vertical or quarter_turns):
         return images
     count, _, height, width = images.shape
-    draws = torch.rand(7, count, generator=generator, device=images.device)
-    scales = crop + (1 - crop) * draws[:2]
-    centres = (1 - scales) * (2 * draws[2:4] - 1)
-    angles = math.radians(rotation) * (2 * draws[4] - 1)
+    draws = torch.rand(3, count, generator=generator, device=images.device)
+    angles = math.radians(rotation) * (2 * draws[0] - 1)
     cos, sin = angles.cos(), angles.sin()
     # The grid runs from -1 to 1 along both sides, so a true rotation must undo that stretch.
     matrices = torch.stack([cos, -sin * height / width, sin * width / height, cos], 1).view(
         -1, 2, 2
     )
-    matrices = matrices * scales.T[:, None]
     if flip_vertical:
-        matrices[:, :, 1] *= torch.where(draws[5] < 0.5, -1, 1)[:, None]
+        matrices[:, :, 1] *= torch.where(draws[1] < 0.5, -1, 1)[:, None]
     if quarter_turns:
-        turns = (4 * draws[6]).floor() * math.pi / 2
+        turns = (4 * draws[2]).floor() * math.pi / 2
         cos, sin = turns.cos().round(), turns.sin().round()
         matrices = matrices @ torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2)
-    grid = F.affine_grid(torch.cat([matrices, centres.T[..., None]], 2), list(images.shape), False)
+    grid = F.affine_grid(F.pad(matrices, (0, 1)), list(images.shape), False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
@@ -69,6 +93,8 @@ def augment(
     `shift` is the longest move and `cutout` the side of the hole, as shares of each side. What is
     moved in or cut out takes the colour `fill`, (C,).
     """
+    if not (shift or flip or cutout):
+        return images
     count, channels, height, width = images.shape
     draws = torch.rand(5, count, 1, generator=generator, device=images.device)
 

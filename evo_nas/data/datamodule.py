@@ -7,8 +7,8 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
-from evo_nas.config.schema import RecipeConfig
-from evo_nas.data.augment import augment, relight, warp
+from evo_nas.config.schema import USUAL_RECIPE
+from evo_nas.data.augment import augment, random_crops, relight, warp
 from evo_nas.data.images import ImageSet
 from evo_nas.seeding import generator_for, on_rank
 
@@ -49,7 +49,7 @@ class ImageDataModule(LightningDataModule):
 
     So a short epoch is followed by images not yet seen. `epoch_steps` lists each epoch's length,
     which is otherwise a pass. Under DDP each rank takes a batch of its own. A `balanced` pass has
-    as many images of each class.
+    as many images of each class. Training images are resized to `size` after any cropping.
     """
 
     def __init__(
@@ -57,8 +57,8 @@ class ImageDataModule(LightningDataModule):
         train: ImageSet,
         validation: ImageSet | None = None,
         *,
-        batch_size: int = RecipeConfig.batch_size,
-        shift: float = RecipeConfig.shift,
+        batch_size: int = USUAL_RECIPE["batch_size"],
+        shift: float = USUAL_RECIPE["shift"],
         flip: bool = False,
         cutout: float = 0.0,
         crop: float = 1.0,
@@ -68,6 +68,7 @@ class ImageDataModule(LightningDataModule):
         brightness: float = 0.0,
         contrast: float = 0.0,
         balanced: bool = False,
+        size: tuple[int, int] | None = None,
         seed: int = 0,
         epoch_steps: list[int] | None = None,
     ) -> None:
@@ -76,8 +77,9 @@ class ImageDataModule(LightningDataModule):
         self.batch_size = min(batch_size, len(train))
         self.batches_per_pass, self.epoch_steps = len(train) // self.batch_size, epoch_steps
         self.shift, self.flip, self.cutout = shift, flip, cutout
+        self.crop, self.size = crop, size or train.shape[1:]
         self.balanced, self.light = balanced, {"brightness": brightness, "contrast": contrast}
-        self.geometry: dict[str, Any] = {"crop": crop, "rotation": rotation}
+        self.geometry: dict[str, Any] = {"rotation": rotation}
         self.geometry |= {"flip_vertical": flip_vertical, "quarter_turns": quarter_turns}
         self.mean, self.std = train.channel_statistics()
         self.device = torch.device("cpu")
@@ -99,7 +101,9 @@ class ImageDataModule(LightningDataModule):
                 order = _evened(order, self.train.labels.cpu(), generator)
             self._shuffled = number, order.to(self.train.labels.device)
         indices = self._shuffled[1].narrow(0, position * self.batch_size, self.batch_size)
-        images, labels = self.train.batch(indices, self.device)
+        pixels, labels = self.train.raw_batch(indices, self.device)
+        generator = generator_for(self.seed, on_rank("crops", rank), step)
+        images = random_crops(pixels, generator, self.crop, self.size) / 255
         generator = generator_for(self.seed, on_rank("augmentation", rank), step, self.device)
         images = relight(warp(images, generator, **self.geometry), generator, **self.light)
         images = augment(

@@ -26,6 +26,16 @@ _BYTES_FOR_STATISTICS = 2**25
 _SHARE_OF_MEMORY = 0.25
 
 
+def resized(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """(N, C, H, W), through the filter that files are decoded with."""
+    if images.shape[2:] == size:
+        return images
+    # Only the CPU can resize bytes, and it does so several times as fast as floats.
+    if images.is_cpu or images.is_floating_point():
+        return F.interpolate(images, size, mode="bilinear", antialias=True)
+    return resized(images.float(), size).round().to(images.dtype)
+
+
 @dataclass(frozen=True)
 class PixelFile:
     """(N, H, W, C) uint8 in a file, of which only the rows asked for are read.
@@ -78,7 +88,7 @@ class ImageSet:
         return replace(self, labels=torch.cat([self.labels, other.labels]), rows=torch.cat(rows))
 
     def shrunk_to(self, size: tuple[int, int]) -> ImageSet:
-        return self if size == self.shape[1:] else replace(self, size=size)
+        return replace(self, size=None if size == self.pixels.shape[1:3] else size)
 
     def take(self, indices: Tensor) -> Tensor:
         """(N, H, W, C) uint8, on the device of the labels."""
@@ -89,17 +99,21 @@ class ImageSet:
             pixels = self.pixels.index_select(0, rows)
         if self.size is None:
             return pixels
-        shrunk = F.interpolate(
-            pixels.permute(0, 3, 1, 2), self.size, mode="bilinear", antialias=True
-        )
-        return shrunk.permute(0, 2, 3, 1).contiguous()
+        return resized(pixels.permute(0, 3, 1, 2), self.size).permute(0, 2, 3, 1).contiguous()
 
     def batch(self, indices: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
         """(N, C, H, W) floats in [0, 1], laid out channels-last, and their labels."""
-        indices = indices.to(self.labels.device, non_blocking=True)
-        pixels = self.take(indices).to(device, non_blocking=True)
-        labels = self.labels.index_select(0, indices).to(device, non_blocking=True)
-        return pixels.permute(0, 3, 1, 2) / 255, labels
+        pixels, labels = self.raw_batch(indices, device)
+        return pixels / 255, labels
+
+    def raw_batch(self, indices: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+        """The same as uint8."""
+        # On Apple's GPUs a copy that does not block corrupts the batch (torch issue 189690).
+        ahead, home = device.type == "cuda", self.labels.device
+        indices = indices.to(home, non_blocking=home.type == "cuda")
+        pixels = self.take(indices).to(device, non_blocking=ahead)
+        labels = self.labels.index_select(0, indices).to(device, non_blocking=ahead)
+        return pixels.permute(0, 3, 1, 2), labels
 
     def _count_in(self, size_in_bytes: int) -> int:
         return max(1, size_in_bytes // math.prod(self.pixels.shape[1:]))

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from evo_nas.data.table_cells import read_body, stray_numbers
 from evo_nas.data.table_encoder import Column, TextColumn, listed
-from evo_nas.data.table_split import split_rows as split_rows
-from evo_nas.data.table_totals import ends_in_sums, named_summaries
-from evo_nas.data.table_types import Columns, Kind, folded
-from evo_nas.data.table_v1 import typed_as_version_1
+from evo_nas.data.tables.cells import read_body, stray_numbers
+from evo_nas.data.tables.totals import ends_in_sums, named_summaries
+from evo_nas.data.tables.types import Columns, Kind, folded
+from evo_nas.data.tables.version1 import typed_as_version_1
 from evo_nas.errors import InputError, printable, suggestion
 
 

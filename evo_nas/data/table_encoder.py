@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from evo_nas.data.table_types import Kind, folded
+from evo_nas.data.tables.types import Kind, folded
 from evo_nas.errors import InputError, printable
 from evo_nas.limits import MOST_CATEGORIES
 

@@ -6,9 +6,9 @@ from evo_nas.planning.calibration import Machine
 from evo_nas.spaces.architecture import Architecture
 
 # Building a network and its Trainer, its checkpoints, and its files.
-_SECONDS_A_NETWORK = 1.5
+_SECONDS_A_NETWORK = 1.0
 # Only the first is paced. The others cannot make up for a calibration that flattered them.
-_SAFETY = 0.95
+_SAFETY = 0.98
 
 
 def first_budget(

@@ -72,7 +72,11 @@ def plan_retraining(
         steps = steps_that_fit(seconds, [pause] * epochs, step)
     return Plan(
         "retrain",
-        regularisers(epochs * steps / a_pass),
+        {
+            key: value
+            for key, value in regularisers(epochs * steps / a_pass).items()
+            if key.removeprefix("recipe.") not in architecture.space.recipe
+        },
         [steps] * epochs,
         step_seconds=step,
         pause_seconds=[pause] * epochs,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from annotated_types import Gt
 
 from evo_nas import storage
+from evo_nas.data.images import ImageSet
 from evo_nas.errors import InputError
 from evo_nas.spaces.catalogue import space_named
 from evo_nas.spaces.cost import Cost
@@ -53,10 +54,14 @@ class Architecture:
 
     @property
     def input_shape(self) -> Shape:
-        return self.layout.input_shape
+        return self.space.input_shape(self.layout, self.genotype)
 
     def build(self) -> Network:
         return self.space.network(self.layout, self.genotype)
+
+    def start(self, train: ImageSet) -> Network:
+        """With the weights from which it is trained on these images."""
+        return self.space.start(self.layout, self.genotype, train)
 
     def full_cost(self) -> Cost:
         return self.space.cost(self.layout, self.genotype)

@@ -40,6 +40,12 @@ class Network(nn.Module):
         """A cell space's word for its layout."""
         return self.layout
 
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        if self.genotype is None:
+            return self.layout.input_shape
+        return self.space.input_shape(self.layout, self.genotype)
+
     def set_normalisation(self, mean: Tensor, std: Tensor) -> None:
         self.mean.copy_(mean.view_as(self.mean))
         self.std.copy_(std.view_as(self.std))

@@ -2,13 +2,14 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 from annotated_types import Interval
 from torch import nn
 
+from evo_nas.data.images import ImageSet
 from evo_nas.errors import InputError
 from evo_nas.limits import MOST_CLASSES, MOST_IMAGE_SIDE
 from evo_nas.spaces.cost import Cost, measured
@@ -75,6 +76,8 @@ class Space(ABC):
     layout_type: ClassVar[type[Layout]] = Task
     # Whether the CPU kernels know enough of its layers to be of use.
     accelerated: ClassVar[bool] = True
+    # What null `recipe.*` settings become, where that is not the usual value.
+    recipe: ClassVar[Mapping[str, Any]] = {}
     # Under a latency limit, so many are exported and timed, which takes seconds for each.
     timed_networks: ClassVar[int] = 5
 
@@ -105,9 +108,16 @@ class Space(ABC):
     def network(self, layout: Any, genotype: Any = None) -> Network:
         return Network(layout, self, genotype)
 
+    def start(self, layout: Any, genotype: Any, train: ImageSet) -> Network:
+        """The network, or with no genotype the supernet, as training on these images begins."""
+        return self.network(layout, genotype)
+
+    def input_shape(self, layout: Any, genotype: Any) -> Shape:
+        return layout.input_shape
+
     def cost(self, layout: Any, genotype: Any) -> Cost:
         """Building a network takes milliseconds, so a large space does better to sum its parts."""
-        return measured(layout.input_shape, self.network, layout, genotype)
+        return measured(self.input_shape(layout, genotype), self.network, layout, genotype)
 
     def to_json(self, genotype: Any) -> Any:
         return list(genotype)

@@ -9,7 +9,7 @@ from evo_nas.config.schema import TableConfig
 from evo_nas.data.rows import ImageEncoder
 from evo_nas.data.table import Table
 from evo_nas.data.table_encoder import TableEncoder, listed
-from evo_nas.data.table_target import as_given, holds_classes
+from evo_nas.data.tables.target import as_given, holds_classes
 from evo_nas.edl.model import FeatureModel
 from evo_nas.errors import InputError
 from evo_nas.stages.images import image_rows_to_apply_to, image_rows_to_train_on

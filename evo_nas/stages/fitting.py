@@ -17,17 +17,20 @@ from evo_nas.errors import InputError, counted
 from evo_nas.planning.pacing import Pacer
 from evo_nas.planning.plan import Plan, in_words
 from evo_nas.stages.run_folder import RunFolder
-from evo_nas.stages.session import Session, batches_of, recipe_of
+from evo_nas.stages.session import Session
 from evo_nas.training.fit import Fit
 from evo_nas.training.module import TrainingModule
 from evo_nas.training.progress import RunProgressBar
+from evo_nas.watching import quiet_writer_threads
 
 COMPILER = "inductor"
 _SECONDS_FOR_THE_FILES = 0.2
 
 
-def module_options(config: TrainingConfig) -> dict[str, Any]:
-    return recipe_of(config) | {"compiler": COMPILER if config.trainer.compile else None}
+def module_options(config: TrainingConfig, session: Session) -> dict[str, Any]:
+    return session.module_options(config) | {
+        "compiler": COMPILER if config.trainer.compile else None
+    }
 
 
 class PlannedRun:
@@ -39,6 +42,7 @@ class PlannedRun:
         self.session, self.folder, self.plan = session, folder, plan
         self.inputs = {**session.splits.identity(), **inputs}
         self.spent_before = plan.seconds_spent
+        quiet_writer_threads()
         curves = TensorBoardLogger(folder.path, "tensorboard", version="", default_hp_metric=False)
         self._loggers: list[Logger] = [curves, *session.plugins.loggers]
 
@@ -114,12 +118,13 @@ class PlannedRun:
             session.splits.save(self.folder.path)
         self._announce(done)
 
+        size = module.network.input_shape[1:]
         datamodule = ImageDataModule(
             train,
-            validation,
-            balanced=session.balanced,
+            validation and validation.shrunk_to(size),
+            size=size,
             epoch_steps=plan.steps_per_epoch,
-            **batches_of(config),
+            **session.batch_options(config),
         )
         own = list(own_callbacks)
         if plan.budget_seconds:

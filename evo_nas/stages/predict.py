@@ -25,6 +25,7 @@ from evo_nas.data.folder.decode import (
 from evo_nas.data.folder.scan import find_images, shown
 from evo_nas.data.sources import as_array
 from evo_nas.errors import InputError, printable
+from evo_nas.stages.plugins import Plugins, resolved
 from evo_nas.stages.run_folder import new_folder
 from evo_nas.training.classifier import PREDICTION_BATCH, Classifier
 from evo_nas.watching import progress_bar
@@ -95,12 +96,14 @@ def _claimed(out: str | None) -> Iterator[None]:
         yield
 
 
-def predict(config: PredictConfig, images: np.ndarray | Tensor | None = None) -> PredictResult:
+def predict(
+    config: PredictConfig, images: np.ndarray | Tensor | None = None, plugins: Plugins | None = None
+) -> PredictResult:
     """`images`, in the units of the training arrays, stand in for `config.input`."""
     saved.check(config)
     if config.model is None:
         raise InputError("predict needs model=DIR, the folder of a retraining")
-    classifier = Classifier.load(config.model)
+    classifier = Classifier.load(config.model, resolved(config, plugins).space)
     classifier.network.to(hardware.choose_device(config.device))
     failures: dict[str, str] = {}
     if images is None:

@@ -63,7 +63,8 @@ def plan_for(
 def _train(config: RetrainConfig, run: PlannedRun, architecture: Architecture) -> RetrainResult:
     splits, folder = run.session.splits, run.folder.path
     with seeded_weights(config.seed):
-        module = ClassifierModule(architecture.build(), **module_options(config))
+        network = architecture.start(splits.train)
+    module = ClassifierModule(network, **module_options(config, run.session))
     shown = {"validation/accuracy": "validation accuracy", "train/loss": "loss"}
     run.fit(config, module, *_sets(splits, config.train_on_validation), shown=shown)
 

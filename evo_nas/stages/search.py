@@ -57,11 +57,6 @@ def _ga(config: SearchConfig, names: Sequence[str]) -> dict[str, Any]:
     return {name: getattr(config.ga, name) for name in names}
 
 
-def _space(session: Session) -> Space:
-    assert session.plugins.space
-    return session.plugins.space
-
-
 def _proxies(config: SearchConfig, space: Space, layout: Any) -> Sequence[Proxy]:
     asked = vars(config.supernet) | {"near_identity": None}
     return call_with_settings(
@@ -70,7 +65,7 @@ def _proxies(config: SearchConfig, space: Space, layout: Any) -> Sequence[Proxy]
 
 
 def _layouts(config: SearchConfig, session: Session) -> Sequence[Any]:
-    space, train = _space(session), session.splits.train
+    space, train = session.space, session.splits.train
     about = Task(train.shape, len(session.splits.classes)), len(train), bool(config.limits.given())
     return call_with_settings(
         space.layouts, *about, section="network", owner=space.name, settings=vars(config.network)
@@ -81,7 +76,7 @@ def final_candidates(
     config: SearchConfig, session: Session, retraining_seconds: float | None = None
 ) -> Candidates:
     layouts, trained = _layouts(config, session), len(session.splits.train)
-    allowed = session.candidates(_space(session), layouts[-1], config.limits.given(), {})
+    allowed = session.candidates(session.space, layouts[-1], config.limits.given(), {})
     return final_size(session.machine(config), allowed, layouts, trained, retraining_seconds)
 
 
@@ -111,7 +106,7 @@ def _plan(
 
 def _networks(config: SearchConfig, session: Session, plan: Plan) -> tuple[Candidates, Any]:
     """The candidates and the supernet's layout. Plans of format 2 hold these as settings."""
-    space = _space(session)
+    space = session.space
     planned = {key: storage.parsed(space.layout_type, each) for key, each in plan.layouts.items()}
     layout = planned.get("network") or _layouts(config, session)[-1]
     proxy = planned.get("supernet") or _proxies(config, space, layout)[-1].layout
@@ -155,7 +150,7 @@ def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Netw
         f"Final network: {candidates.layout.describe()}. Supernet: {proxy.describe()}, "
         f"scored on {min(search.scoring_images, len(validation)):,} images."
     )
-    module = SupernetModule(supernet, **module_options(config))
+    module = SupernetModule(supernet, **module_options(config, session))
     pacer = LapPacer(
         plan.lap_steps,
         search.finalists or 1,

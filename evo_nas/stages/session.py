@@ -12,7 +12,7 @@ import torch
 
 from evo_nas import hardware
 from evo_nas.config import saved
-from evo_nas.config.schema import IN_MEMORY, TrainingConfig
+from evo_nas.config.schema import IN_MEMORY, USUAL_RECIPE, TrainingConfig
 from evo_nas.data.datamodule import is_uneven
 from evo_nas.data.images import Splits
 from evo_nas.data.sources import InMemory
@@ -32,21 +32,6 @@ type Data = str | os.PathLike[str] | InMemory
 _FOR_THE_BATCHES = ("batch_size", "shift", "cutout", "crop", "rotation", "brightness", "contrast")
 
 
-def recipe_of(config: TrainingConfig) -> dict[str, Any]:
-    """The keywords of a `TrainingModule`."""
-    given = {key: value for key, value in vars(config.recipe).items() if value is not None}
-    return {key: given[key] for key in given if key not in _FOR_THE_BATCHES} | {"seed": config.seed}
-
-
-def batches_of(config: TrainingConfig) -> dict[str, Any]:
-    """The keywords of an `ImageDataModule`."""
-    given = {key: getattr(config.recipe, key) for key in _FOR_THE_BATCHES}
-    return {key: value for key, value in given.items() if value is not None} | {
-        "flip": config.data.flips,
-        "seed": config.seed,
-    }
-
-
 @dataclass(frozen=True)
 class Session:
     """`started` is the reading of `time.perf_counter` from which a budget counts.
@@ -60,6 +45,7 @@ class Session:
     team: Team
     started: float
     plugins: Plugins
+    space: Space
     balanced: bool
     inner: bool = False
 
@@ -70,14 +56,31 @@ class Session:
     def inner_stage(self, from_now: bool = True) -> Session:
         return replace(self, inner=True, started=time.perf_counter() if from_now else self.started)
 
+    def _recipe(self, config: TrainingConfig) -> dict[str, Any]:
+        given = {key: value for key, value in vars(config.recipe).items() if value is not None}
+        return {**USUAL_RECIPE, **self.space.recipe, **given, "seed": config.seed}
+
+    def module_options(self, config: TrainingConfig) -> dict[str, Any]:
+        """The keywords of a `TrainingModule`."""
+        return {
+            key: value for key, value in self._recipe(config).items() if key not in _FOR_THE_BATCHES
+        }
+
+    def batch_options(self, config: TrainingConfig) -> dict[str, Any]:
+        """The keywords of an `ImageDataModule`."""
+        recipe, data = self._recipe(config), config.data
+        options = {key: recipe[key] for key in (*_FOR_THE_BATCHES, "seed") if key in recipe}
+        symmetries = {"flip_vertical": data.flip_vertical, "quarter_turns": data.quarter_turns}
+        return options | symmetries | {"flip": data.flips, "balanced": self.balanced}
+
     def machine(self, config: TrainingConfig) -> Machine:
-        batch_size = min(config.recipe.batch_size, len(self.splits.train))
+        batch_size = min(self._recipe(config)["batch_size"], len(self.splits.train))
         return Machine(
             self.device,
             self.precision,
             self.team.size,
             batch_size,
-            recipe_of(config),
+            self.module_options(config),
             lambda: self.elapsed,
         )
 
@@ -120,4 +123,4 @@ def open_session(
             # Otherwise the first stage alone would pay for it, out of its share of a budget.
             acceleration.precompile()
         balanced = config.balance and is_uneven(splits.train.labels)
-        yield Session(splits, device, precision, team, started, plugins, balanced)
+        yield Session(splits, device, precision, team, started, plugins, space, balanced)

@@ -11,8 +11,8 @@ from evo_nas.config.fields import values
 from evo_nas.config.schema import SourceConfig, TableConfig
 from evo_nas.data.table import Table, read_table
 from evo_nas.data.table_encoder import Column, listed
-from evo_nas.data.table_split import row_keys, split_rows
-from evo_nas.data.table_target import as_classes, holds_classes
+from evo_nas.data.tables.split import row_keys, split_rows
+from evo_nas.data.tables.target import as_classes, holds_classes
 from evo_nas.errors import InputError
 
 _FOR_ANY_SOURCE = {"name", "path", "test_fraction", "split_seed", "version", "target"}

@@ -13,7 +13,6 @@ from evo_nas.errors import InputError
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.network import Network
 from evo_nas.spaces.space import Shape, Space
-from evo_nas.training.acceleration import Accelerated
 
 MODEL_FILE, ONNX_FILE = "model.pt", "model.onnx"
 PREDICTION_BATCH = 64
@@ -39,8 +38,8 @@ class Classifier:
     @torch.no_grad()
     def predict(self, batches: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
         """For each image of (N, C, H, W) batches: its likeliest class, and that probability."""
-        device, network = self.network.mean.device, Accelerated(self.network)
-        best = [network(images.to(device)).float().softmax(1).max(1) for images in batches]
+        device = self.network.mean.device
+        best = [self.network(images.to(device)).float().softmax(1).max(1) for images in batches]
         if not best:
             return torch.empty(0, dtype=torch.long), torch.empty(0)
         confidences, classes = (torch.cat(parts).cpu() for parts in zip(*best, strict=True))

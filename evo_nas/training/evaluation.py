@@ -45,5 +45,6 @@ class Evaluation:
 
 
 def evaluate(classifier: Classifier, images: ImageSet) -> Evaluation:
+    images = images.shrunk_to(classifier.input_shape[1:])
     batches = OrderedBatches(images, PREDICTION_BATCH, classifier.network.mean.device)
     return Evaluation(images.labels, *classifier.predict(inputs for inputs, _ in batches))

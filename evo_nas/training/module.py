@@ -13,7 +13,7 @@ from lightning.pytorch.callbacks import Timer
 from torch import Tensor
 
 from evo_nas import migrations, storage
-from evo_nas.config.schema import RecipeConfig
+from evo_nas.config.schema import USUAL_RECIPE, RecipeConfig
 from evo_nas.errors import TrainingError
 from evo_nas.seeding import on_rank, seeded_draws
 from evo_nas.spaces.catalogue import space_named
@@ -58,7 +58,7 @@ class TrainingModule(LightningModule):
         network: Network | dict[str, Any],
         *,
         optimizer: str = RecipeConfig.optimizer,
-        learning_rate: float = RecipeConfig.learning_rate,
+        learning_rate: float = USUAL_RECIPE["learning_rate"],
         momentum: float = RecipeConfig.momentum,
         weight_decay: float = RecipeConfig.weight_decay,
         schedule: str = RecipeConfig.schedule,

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from evo_nas.config.schema import RecipeConfig
+from evo_nas.config.schema import USUAL_RECIPE, RecipeConfig
 from evo_nas.spaces.network import Network
 
 _NEWTON_SCHULZ_COEFFICIENTS = 3.4445, -4.7750, 2.0315
@@ -90,7 +90,7 @@ class Muon(torch.optim.AdamW):
 def make_optimizer(
     network: Network,
     name: str = RecipeConfig.optimizer,
-    learning_rate: float = RecipeConfig.learning_rate,
+    learning_rate: float = USUAL_RECIPE["learning_rate"],
     momentum: float = RecipeConfig.momentum,
     weight_decay: float = RecipeConfig.weight_decay,
 ) -> torch.optim.Optimizer:

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evo_nas.data.table import read_table
-from evo_nas.data.table_cells import read_cells
 from evo_nas.data.table_encoder import TableEncoder
-from evo_nas.data.table_split import row_keys
-from evo_nas.data.table_target import as_classes, holds_classes
+from evo_nas.data.tables.cells import read_cells
+from evo_nas.data.tables.split import row_keys
+from evo_nas.data.tables.target import as_classes, holds_classes
 from evo_nas.errors import InputError
 
 CLEAN = "size,count,colour,label\n1.5,10,red,yes\n-0.25,2000,blue,no\n,30,red,None\n"

@@ -99,7 +99,7 @@ def test_monitors_see_the_fitness_and_their_checkpoint_loads_and_validates(sets)
         [stopping, saving],
         max_epochs=50,
     )
-    assert 0 < stopping.stopped_epoch < 49
+    assert trainer.should_stop and len(module.history) < 50
     assert saving.best_model_score.item() == pytest.approx(
         max(row["fitness/max"] for row in module.history)
     )

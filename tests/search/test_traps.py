@@ -166,6 +166,7 @@ def test_6_the_retrained_network_is_the_searched_child(preset, run, npz):
     supernet = Network(retrained.layout, Enas(2))
     shared = {name.removeprefix("network."): value for name, value in weights_in("search").items()}
     supernet.load_state_dict(shared)
+    retrained.set_normalisation(supernet.mean, supernet.std)
     retrained.load_state_dict(
         retrained.state_dict() | {n: shared[n] for n, _ in retrained.named_parameters()}
     )

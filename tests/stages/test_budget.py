@@ -110,7 +110,13 @@ def test_a_budget_that_is_far_too_short_still_ends_with_a_scored_winner(start, c
 def test_with_no_budget_the_time_is_foretold_and_the_seed_alone_fixes_the_work(
     start, clock, capsys
 ):
-    start("retrain", "out=a", "recipe.batch_size=2", "trainer.limit_train_batches=1")
+    start(
+        "retrain",
+        "out=a",
+        "recipe.batch_size=2",
+        "trainer.limit_train_batches=1",
+        "train_on_validation=false",
+    )
     minutes, seconds = map(int, capsys.readouterr().out.split("take ")[1].split()[0:3:2])
     assert clock.now - 1000 == pytest.approx(60 * minutes + seconds, rel=0.2)
     assert plan("a")["steps_per_epoch"] == [1] * 30

@@ -87,7 +87,7 @@ def test_a_run_is_neither_overwritten_nor_resumed_as_another(start, refusal, npz
     files = {path: path.read_bytes() for path in Path("run").rglob("[!.]*") if path.is_file()}
     resume = ("resume=true", "out=run")
     assert "already holds a run" in refusal("search", "out=run")
-    assert "already holds a run" in refusal("retrain", "architecture=a.json", "out=run")
+    assert "already holds a run" in refusal("retrain", "architecture=a.json", *npz(), "out=run")
     assert "seed was 3 and is now 0" in refusal("search", *resume, "seed=0")
     assert "data.name was npz" in refusal("search", *resume, "data=digits")
     assert "another command" in refusal("retrain", *resume)
@@ -162,7 +162,7 @@ def test_running_out_of_memory_ends_with_advice_and_spares_the_checkpoint(
 ):
     def exhaust(module, *_):
         if module.global_step == 4:
-            torch.empty(2**60, dtype=torch.uint8)
+            raise torch.OutOfMemoryError
 
     monkeypatch.setattr(TrainingModule, "on_train_batch_start", exhaust)
     with pytest.raises(SystemExit, match="1"):

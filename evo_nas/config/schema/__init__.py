@@ -14,6 +14,7 @@ from evo_nas.config.schema.rows import (
 )
 from evo_nas.config.schema.training import (
     AS_FOUND,
+    USUAL_RECIPE,
     CompareConfig,
     ExportConfig,
     GAConfig,
@@ -34,6 +35,7 @@ from evo_nas.config.schema.training import (
 __all__ = [
     "AS_FOUND",
     "IN_MEMORY",
+    "USUAL_RECIPE",
     "CodingConfig",
     "CommandConfig",
     "CompareConfig",

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from evo_nas.config.fields import (
     FRACTION,
     Pattern,
+    section,
     setting,
 )
-from evo_nas.config.schema.common import DEVICES, CommandConfig
+from evo_nas.config.schema.common import DEVICES, CommandConfig, OwnSpaceConfig
 
 IN_MEMORY = "memory"
 SOURCES = ("digits", "cifar10", "cifar100", "mnist", "fashion_mnist", "npz", "folder")
@@ -40,6 +41,8 @@ class DataConfig(SourceConfig):
     name: str = setting("digits", "the source; set it with data=NAME", (*SOURCES, IN_MEMORY))
     validation_fraction: float = setting(0.1, "share of training images held out", FRACTION)
     flip: bool | None = setting(None, "mirror images, never digits; null: off for your own")
+    flip_vertical: bool = setting(False, "also turn images upside down, by mirroring")
+    quarter_turns: bool = setting(False, "also turn them by 90, 180 and 270 degrees")
 
     @property
     def flips(self) -> bool:
@@ -56,3 +59,4 @@ class PredictConfig(CommandConfig):
     skip_unreadable: bool = setting(False, "go on without the images that cannot be read")
     device: str = setting("auto", "the device", DEVICES)
     progress: bool = setting(True, "show the progress bar")
+    space: OwnSpaceConfig = section(OwnSpaceConfig)

@@ -1,6 +1,7 @@
 """The settings of searching, retraining and exporting."""
 
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from evo_nas import limits
 from evo_nas.config.fields import (
@@ -18,6 +19,13 @@ from evo_nas.config.schema.common import DEVICES, CommandConfig, OwnSpaceConfig,
 from evo_nas.config.schema.images import IN_MEMORY, SOURCES, DataConfig
 
 AS_FOUND = "as_found"
+# For the null settings of a recipe, unless the space has values of its own.
+USUAL_RECIPE: dict[str, Any] = {
+    "batch_size": 64,
+    "learning_rate": 0.01,
+    "shift": 0.125,
+    "crop": 1.0,
+}
 _CHANNELS = Interval(1, limits.MOST_CHANNELS)
 _CELLS = Interval(1, limits.MOST_CELLS_PER_STAGE)
 _SPACES = ("enas", "nasbench201", "darts")
@@ -42,9 +50,11 @@ class TrainerConfig:
 
 @dataclass
 class RecipeConfig:
-    batch_size: int = setting(64, "images a step, on each device", Interval(2))
+    batch_size: int | None = setting(None, "a device; null: 64, or 32 if pretrained", Interval(2))
     optimizer: str = setting("muon", "Muon with AdamW, or Nesterov SGD", ("muon", "sgd"))
-    learning_rate: float = setting(0.01, "the peak rate; about 0.1 suits sgd", POSITIVE)
+    learning_rate: float | None = setting(
+        None, "null: 0.01, or 0.001 if pretrained; 0.1 suits sgd", POSITIVE
+    )
     momentum: float = setting(0.9, "the optimiser's momentum", BELOW_ONE)
     weight_decay: float = setting(0.05, "decoupled under muon; about 1e-4 suits sgd", SHARE)
     schedule: str = setting("linear", "down to zero, or tenfold at 50% and 75%", ("linear", "step"))
@@ -52,11 +62,15 @@ class RecipeConfig:
     label_smoothing: float = setting(0.1, "share of each label spread evenly", BELOW_ONE)
     drop_path: float | None = setting(None, "of a branch; null: up to 0.05", BELOW_ONE)
     dropout: float | None = setting(None, "of a final feature; null: up to 0.1", BELOW_ONE)
-    shift: float = setting(0.125, "longest random move, as a share of a side", Interval(0, 0.5))
+    shift: float | None = setting(
+        None, "as a share of a side; null: 0.125, or 0 if pretrained", Interval(0, 0.5)
+    )
     cutout: float | None = setting(
         None, "the hole, as a share of a side; null: up to 0.25", BELOW_ONE
     )
-    crop: float = setting(1.0, "least share of a side that a random crop keeps", Interval(0.1, 1))
+    crop: float | None = setting(
+        None, "least share of a side kept; null: 1, or 0.7 if pretrained", Interval(0.1, 1)
+    )
     rotation: float = setting(0.0, "largest random rotation, in degrees", Interval(0, 180))
     brightness: float = setting(0.0, "largest random change, as a share", BELOW_ONE)
     contrast: float = setting(0.0, "largest random change, as a share", BELOW_ONE)
@@ -166,6 +180,7 @@ class RetrainConfig(TrainingConfig):
     architecture: str | None = setting(None, "the architecture.json to train", path=True)
     train_on_validation: bool = setting(True, "also train on the validation images")
     network: ResizeConfig = section(ResizeConfig)
+    model: str | None = setting(None, "go on from this trained model instead", path=True)
     space: OwnSpaceConfig = field(default_factory=OwnSpaceConfig, kw_only=True)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from evo_nas.data.folder.decode import as_list
 from evo_nas.data.folder.layout import split_named
 from evo_nas.data.folder.scan import ImageFile, as_text, shown
-from evo_nas.data.table_cells import read_cells
+from evo_nas.data.tables.cells import read_cells
 from evo_nas.errors import InputError, counted, printable, suggestion
 
 

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -22,4 +23,8 @@ def cached(function: Callable[..., Any], variant: str = "", **options: Any) -> A
     """
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{variant}_{_VERSION}"
-    return numba.njit(named, cache=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    compiled = numba.njit(named, error_model="numpy", no_cfunc_wrapper=True, **options)
+    # Numba raises this where neither the package's folder nor the home folder can be written to.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled

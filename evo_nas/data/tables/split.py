@@ -8,7 +8,7 @@ import torch
 from pandas.util import hash_array
 
 from evo_nas.data.splits import held_out, stratified_split
-from evo_nas.data.table_types import FEW_VALUES, folded
+from evo_nas.data.tables.types import FEW_VALUES, folded
 from evo_nas.errors import InputError
 from evo_nas.seeding import generator_for
 

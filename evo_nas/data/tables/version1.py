@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from evo_nas.data.table_types import Columns, Kind
+from evo_nas.data.tables.types import Columns, Kind
 
 _MISSING_TEXT = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "?"]
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evo_nas.data.table_grid import Grid
+from evo_nas.data.tables.grid import Grid
 from evo_nas.errors import InputError
 
 MARKS = ".,"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evo_nas.data.table_grid import Grid, read_grid
+from evo_nas.data.tables.grid import Grid, read_grid
 from evo_nas.errors import InputError
 
 _MOST_TITLE_ROWS = 50

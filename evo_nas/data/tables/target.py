@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from evo_nas.data.table_types import FEW_VALUES
+from evo_nas.data.tables.types import FEW_VALUES
 from evo_nas.errors import InputError
 
 _CLASS_NAME = re.compile(

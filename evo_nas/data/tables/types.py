@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evo_nas.data.table_dates import DATE, orders_shown, read_dates
-from evo_nas.data.table_grid import Grid
-from evo_nas.data.table_numbers import Readings, check_one_unit, decimal_marks, matches, where
+from evo_nas.data.tables.dates import DATE, orders_shown, read_dates
+from evo_nas.data.tables.grid import Grid
+from evo_nas.data.tables.numbers import Readings, check_one_unit, decimal_marks, matches, where
 from evo_nas.errors import InputError
 from evo_nas.limits import MOST_CATEGORIES
 

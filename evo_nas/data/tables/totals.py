@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from evo_nas.data.table_grid import Grid
+from evo_nas.data.tables.grid import Grid
 
 _TOTAL = (
     r"(?i)^\W*((grand|sub|overall)[ -]?)?(total(s|e|es)?|totaal|sum(me|ma|a)?"

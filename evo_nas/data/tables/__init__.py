@@ -1,0 +1,1 @@
+"""The parts of `data/table.py`: from a file to cells, types, a target and a split."""
