@@ -5,17 +5,21 @@ good, and torch does the work. So a rule that is missing costs time, and never c
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from evo_nas.kernels.cpu import convolutions
 from evo_nas.kernels.cpu.convolutions import Norm
 from evo_nas.kernels.cpu.maps import Maps
 from evo_nas.kernels.packed import PackedBatch
+from evo_nas.spaces.ops import SeparableConv
+
+_HALVES = [[f"{name}{half}" for name in ("depthwise", "pointwise", "norm")] for half in (1, 2)]
 
 
 class StandIn:
@@ -64,6 +68,15 @@ class StandIn:
 
     def __getitem__(self, index: Any) -> Tensor:
         return self.tensor()[index]
+
+    def through(self, op: nn.Module) -> Any:
+        """`op(self)`. On small maps, a separable op's eight calls into torch would show."""
+        if type(op) is not SeparableConv:
+            return op(self)
+        layers, maps = op._modules, self
+        for names in _HALVES:
+            maps = _half_separable(maps, *map(layers.__getitem__, names))
+        return maps
 
     def __add__(self, other: Any) -> Any:
         first, second = _packed(self), _packed(other)
@@ -231,10 +244,47 @@ def _batch_norm(
         return None
     untracked = training and running_mean is None and running_var is None
     vectors: Any = (weight, bias) if untracked else (weight, bias, running_mean, running_var)
-    if not all(_is_float(each) and each.shape == result.values.shape[2:3] for each in vectors):
-        return None
+    shape = result.values.shape[2:3]
+    for each in vectors:
+        if each is None or each.dtype is not torch.float32 or each.shape != shape:
+            return None
     norm = Norm(weight, bias, running_mean, running_var, training, momentum, eps)
     return Packed(input.batch, make=input.batch.normalised(result, norm), normalised=True)
+
+
+def _form(layer: Any) -> Any:
+    if type(layer) is not nn.Conv2d or layer._parameters["bias"] is not None:
+        return None
+    weight: Any = layer._parameters.get("weight")
+    return (
+        weight.dtype,
+        weight.shape,
+        layer.groups,
+        layer.stride,
+        layer.padding,
+        layer.dilation,
+        layer.padding_mode,
+    )
+
+
+@cache
+def _fused_forms(channels: int) -> set[Any]:
+    with torch.device("meta"):
+        ops = [SeparableConv(channels, size).float() for size in (3, 5)]
+    return {(_form(op.depthwise1), _form(op.pointwise1)) for op in ops}
+
+
+def _half_separable(input: Any, depthwise: Any, pointwise: Any, norm: Any) -> Any:
+    maps = _packed(input)
+    if not maps or (_form(depthwise), _form(pointwise)) not in _fused_forms(maps.shape[2]):
+        return norm(pointwise(depthwise(F.relu(input))))
+    weights = depthwise._parameters["weight"], pointwise._parameters["weight"]
+    inner = type(input) is Packed and input.normalised
+    result = Convolved(input.batch, convolutions.convolve_separable(maps, *weights, inner))
+    if type(norm) is nn.BatchNorm2d and norm._buffers["running_mean"] is None:
+        scale, bias = norm._parameters.values()
+        return _batch_norm(result, None, None, scale, bias, True, 0.0, norm.eps) or norm(result)
+    return norm(result)
 
 
 def _avg_pool2d(

@@ -78,7 +78,7 @@ class LoadedImages:
 def _without_noise(network: Network) -> Iterator[None]:
     """Setting the mode of these alone is several times as quick as `eval()` and `train()`."""
     passive = (nn.Conv2d, nn.BatchNorm2d)
-    active = [m for m in network.modules() if type(m) not in passive and m.training]
+    active = [m for m in network.layers() if type(m) not in passive and m.training]
     for module in active:
         object.__setattr__(module, "training", False)
     try:

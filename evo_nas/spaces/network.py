@@ -46,6 +46,13 @@ class Network(nn.Module):
             return self.layout.input_shape
         return self.space.input_shape(self.layout, self.genotype)
 
+    def layers(self) -> list[nn.Module]:
+        """`modules()`, in any order. That takes six times as long on a supernet's thousands."""
+        found: list[Any] = [self]
+        for module in found:
+            found += (child for child in module._modules.values() if child is not None)
+        return found
+
     def set_normalisation(self, mean: Tensor, std: Tensor) -> None:
         self.mean.copy_(mean.view_as(self.mean))
         self.std.copy_(std.view_as(self.std))

@@ -103,8 +103,12 @@ class Choices(nn.ModuleDict):
     """
 
     def run(self, name: str, maps: Tensor, drop_path: DropPath) -> Tensor:
-        op = self[name]
-        return maps if type(op) is nn.Identity else drop_path(op(maps))
+        op = self._modules[name]
+        assert op is not None
+        if type(op) is nn.Identity:
+            return maps
+        # An accelerator's stand-in for a tensor is quicker if it sees the op whole.
+        return drop_path(op(maps) if isinstance(maps, Tensor) else maps.through(op))
 
     @torch.no_grad()
     def start_near_identity(self) -> None:

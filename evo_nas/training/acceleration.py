@@ -14,6 +14,7 @@ from evo_nas.spaces.network import Network
 # A packed batch is padded to 8 or 16 images, which costs more than it saves on a handful.
 _FEWEST_IMAGES = 4
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_CHANGES = (*_HOOKS, "forward", "_compiled_call_impl")
 # Other code may do what only a real tensor allows, such as pass it to an autograd.Function.
 _KNOWN_CODE = ("torch.nn.modules.", "evo_nas.")
 
@@ -25,8 +26,7 @@ def _has_kernels() -> bool:
 
 def _is_ordinary(module: nn.Module) -> bool:
     own = vars(module)
-    changed = "forward" in own or "_compiled_call_impl" in own or any(map(own.get, _HOOKS))
-    return type(module).__module__.startswith(_KNOWN_CODE) and not changed
+    return type(module).__module__.startswith(_KNOWN_CODE) and not any(map(own.get, _CHANGES))
 
 
 def _is_plain_float32(images: Tensor) -> bool:
@@ -65,7 +65,7 @@ class Accelerated:
             self._suits = (
                 self.network.space.accelerated
                 and not any(everywhere)
-                and all(map(_is_ordinary, self.network.modules()))
+                and all(map(_is_ordinary, self.network.layers()))
             )
         return self._suits and self.network.mean.dtype is torch.float32
 

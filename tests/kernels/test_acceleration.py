@@ -35,6 +35,11 @@ def layers(*makers):
     return lambda channels: nn.Sequential(*(make(channels) for make in makers))
 
 
+def with_layer(op, **layers):
+    op._modules.update(layers)
+    return op
+
+
 UNKNOWN_OPS = {
     "7 x 7": partial(SeparableConv, size=7),
     "5 x 5 dense": partial(ReluConvNorm, size=5),
@@ -49,6 +54,7 @@ UNKNOWN_OPS = {
         lambda c: nn.Conv2d(c, c, 1, bias=False), partial(nn.BatchNorm2d, affine=False)
     ),
     "in place": layers(ReluConvNorm, lambda c: nn.ReLU(inplace=True), ReluConvNorm),
+    "a layer replaced": lambda c: with_layer(SeparableConv(c, 3), pointwise2=nn.Conv2d(c, c, 1)),
     "gelu": lambda c: nn.GELU(),
     "5 x 5 pool": lambda c: nn.MaxPool2d(5, 1, 2),
     "autograd.Function": OwnFunction,

@@ -75,7 +75,7 @@ class Convolved(NamedTuple):
 
 
 def _array(tensor: Tensor) -> Array:
-    return tensor.contiguous().numpy(force=True)
+    return tensor.detach().contiguous().numpy()
 
 
 def _matrix(weight: Tensor) -> Array:

@@ -14,6 +14,7 @@ import torch
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
+from numba.np.ufunc import parallel as pool
 
 from evo_nas.kernels.cpu.cache import cached
 
@@ -25,6 +26,8 @@ _ONE_AT_A_TIME = threading.Lock()
 
 # torch runs on OpenMP too. A second kind of pool would spin against it between kernels.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+# Otherwise a named semaphore, whose tracking process complains after any rank that is killed.
+pool._backend_init_process_lock = threading.RLock()
 
 
 def follow_torch_threads() -> None:
