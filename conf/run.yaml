@@ -2,7 +2,7 @@ defaults:
   - run_schema
   - base
   - data: digits
-  - space: enas
+  - space: null
   - experiment: default
   - optional experiment/search: ${experiment}
   - optional experiment/search_recipe@search.recipe: ${experiment}

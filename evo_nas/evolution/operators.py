@@ -75,3 +75,12 @@ def categorical_mutation(
     mutated = uniform(generator, *genomes.shape) < probability
     offsets = 1 + (uniform(generator, *genomes.shape) * (choices - 1)).long()
     return (genomes + offsets * mutated) % choices
+
+
+def creep_mutation(
+    genomes: Tensor, choices: Tensor, probability: float | Tensor, generator: Generator
+) -> Tensor:
+    """With `probability`, move each gene one or two values up or down, as far as its range allows."""
+    mutated = uniform(generator, *genomes.shape) < probability
+    steps = torch.tensor([-2, -1, -1, 1, 1, 2])[(6 * uniform(generator, *genomes.shape)).long()]
+    return (genomes + steps * mutated).clamp(min=0).minimum(choices - 1)

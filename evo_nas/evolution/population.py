@@ -20,7 +20,7 @@ def _distinct(genomes: Tensor) -> Tensor:
 class Population:
     """Keeps no fitness between generations: under shared weights, an old score is a wrong one.
 
-    `repair` turns any offspring into a legal genome.
+    `repair` turns any offspring into a legal genome. `ordered` genes mutate to a nearby value.
     """
 
     def __init__(
@@ -33,6 +33,7 @@ class Population:
         crossover_probability: float,
         mutation_probability: float,
         mutation_increment: float = 0.0,
+        ordered: bool = False,
         repair: Repair | None = None,
     ) -> None:
         self.choices, self.selection = choices, selection
@@ -42,13 +43,14 @@ class Population:
         self.mutation_increment = mutation_increment
         self.stalled = torch.tensor(0)
         self.genomes, self.repair = founders, repair
+        self.mutation = operators.creep_mutation if ordered else operators.categorical_mutation
 
     def _offspring(self, parents: Tensor, count: int, generator: Generator) -> Tensor:
         crossed = operators.block_crossover(
             self.genomes[parents], self.crossover_block_size, self.crossover_probability, generator
         )
         rate = adaptive_rate(self.stalled, self.mutation_probability, self.mutation_increment)
-        children = operators.categorical_mutation(crossed[:count], self.choices, rate, generator)
+        children = self.mutation(crossed[:count], self.choices, rate, generator)
         if self.repair is None:
             return children
         return torch.tensor([self.repair(genes, generator) for genes in children.tolist()])

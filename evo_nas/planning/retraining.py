@@ -75,7 +75,7 @@ def plan_retraining(
         {
             key: value
             for key, value in regularisers(epochs * steps / a_pass).items()
-            if key.removeprefix("recipe.") not in architecture.space.recipe
+            if key.removeprefix("recipe.") not in architecture.space.tactics.recipe
         },
         [steps] * epochs,
         step_seconds=step,

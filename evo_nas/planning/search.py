@@ -18,18 +18,22 @@ from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.space import Proxy
 
-_RETRAINING_PASSES, _RETRAINING_STEPS = 12, 500
 _ENOUGH_PASSES = 100
 _EPOCHS, _FEWEST_STEPS = 30, 30
 _GENERATIONS, _FEWEST_SCORING_IMAGES = 14, 128
 _SHARE_FOR_SCORING, _SHARE_FOR_CALIBRATION = 0.15, 0.04
-_SHARE_FOR_TRAINING = 1 - _SHARE_FOR_SCORING - race.SHARE_FOR_THE_RACE
 # No more work than this lies between two checkpoints.
 _SECONDS_AT_RISK = 600
 _SECONDS_A_CHECKPOINT, _FINALISTS_TIMED = 0.3, 2
 
 
+def _share_for_training(candidates: Candidates) -> float:
+    return 1 - _SHARE_FOR_SCORING - candidates.space.tactics.race_share
+
+
 def typical_network(candidates: Candidates) -> Architecture:
+    if candidates.founders:
+        return candidates.architecture(candidates.founders[0])
     cells = sorted(candidates.distinct(9, generator_for(0, "typical")), key=candidates.params)
     return candidates.architecture(cells[len(cells) * 2 // 3])
 
@@ -45,7 +49,8 @@ def final_size(
     chosen = sized(allowed, layouts)
     if not seconds:
         return chosen
-    needed = max(_RETRAINING_PASSES * machine.steps_per_pass(trained), _RETRAINING_STEPS)
+    passes, steps = allowed.space.tactics.retraining
+    needed = max(passes * machine.steps_per_pass(trained), steps)
     rungs = [each for each in layouts[: layouts.index(chosen.layout)] if each.is_round]
     for lower, layout in zip(rungs, [*rungs[1:], chosen.layout], strict=False):
         typical = typical_network(Candidates(allowed.space, layout))
@@ -81,7 +86,7 @@ def choose_proxy(
             continue
         steps = min(images, _ENOUGH_PASSES * trained) / (machine.batch_size * machine.ranks)
         # Small networks all cost about the same, since Python and not arithmetic sets their pace.
-        slowest = max(1.25 * fastest.step_seconds, _SHARE_FOR_TRAINING * seconds / max(1, steps))
+        slowest = max(1.25 * fastest.step_seconds, _share_for_training(candidates) * seconds / max(1, steps))
         if machine.elapsed() > stop or (trial := speed(layout)).step_seconds > slowest:
             break
         chosen, measured = layout, trial
@@ -106,14 +111,14 @@ def plan_search(
     finalists: int | None,
 ) -> Plan:
     """`speed` is the supernet's, and the keywords from `population_size` on are those of `ga.*`."""
-    step, image = speed
+    (step, image), race_share = speed, candidates.space.tactics.race_share
     in_a_generation = population_size + generation_size
     at_the_end = FINAL_IMAGES_FACTOR * (population_size + baselines + SMALL_BASELINES)
     images = min(scoring_images or MOST_SCORING_IMAGES, validated)
     epochs, a_pass = max_epochs or _EPOCHS, machine.steps_per_pass(trained)
     steps = a_pass if max_epochs else max(a_pass, _FEWEST_STEPS)
     steps = min(steps, most_steps or steps)
-    race_steps = min(race.SHARE_FOR_THE_RACE * epochs * steps, race.MOST_STEPS)
+    race_steps = min(race_share * epochs * steps, race.MOST_STEPS)
     closing = 0.0
     if "latency_ms" in candidates.limits:
         closing = _FINALISTS_TIMED * export_seconds(typical_network(candidates))
@@ -125,10 +130,10 @@ def plan_search(
             images = min(images, max(_FEWEST_SCORING_IMAGES, int(affordable / scorings / image)))
         generation = (in_a_generation * images + validated) * image + _SECONDS_A_CHECKPOINT
         epochs = round(min(affordable / generation, 3 * _GENERATIONS) / (1 - warmup))
-        epochs = min(epochs, most_epochs(_SHARE_FOR_TRAINING * seconds, step))
+        epochs = min(epochs, most_epochs(_share_for_training(candidates) * seconds, step))
         epochs = max(epochs, math.ceil(seconds / _SECONDS_AT_RISK), 1 + (seconds > 4 * generation))
         epochs = min(epochs, max_epochs or epochs)
-        race_steps = min(race.SHARE_FOR_THE_RACE * seconds, _SECONDS_AT_RISK) / step
+        race_steps = min(race_share * seconds, _SECONDS_AT_RISK) / step
     finalists = race.finalists_for(race_steps) if finalists is None else finalists
     laps = race.lap_steps(finalists, race_steps)
 

@@ -15,6 +15,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Generator, Tensor
 
 from evo_nas.config.schema import GAConfig
+from evo_nas.config.schema.training import USUAL_GA
 from evo_nas.data.images import ImageSet
 from evo_nas.errors import InputError, TrainingError
 from evo_nas.evolution.population import Population
@@ -26,10 +27,16 @@ from evo_nas.search.scoring import LoadedImages, Scores, beats_a_guess
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.candidates import Candidates
-from evo_nas.spaces.space import Genes
+from evo_nas.spaces.space import Genes, Space
 
 MOST_SCORING_IMAGES = 1000
 _FIGURES = ("fitness/", "population/", "best_accuracy/", "op_share/")
+
+
+def settled(space: Space, **options: Any) -> dict[str, Any]:
+    """Options of `ga.*`, with the space's choice for each that is None."""
+    usual = {**USUAL_GA, **space.tactics.ga}
+    return {name: usual.get(name) if value is None else value for name, value in options.items()}
 
 
 class GeneticSearch(Callback):
@@ -53,27 +60,28 @@ class GeneticSearch(Callback):
         fitness: str | OwnFitness = GAConfig.fitness,
         scoring_images: int = MOST_SCORING_IMAGES,
         scoring_batch_size: int = GAConfig.scoring_batch_size,
-        warmup: float = GAConfig.warmup,
-        exploration: float = GAConfig.exploration,
-        size_weight: float = GAConfig.size_weight,
-        baselines: int = GAConfig.baselines,
+        warmup: float | None = None,
+        exploration: float | None = None,
+        size_weight: float | None = None,
+        baselines: int | None = None,
         finalists: int | None = None,
         balanced: bool = False,
         seed: int = 0,
         race_checkpoint: Path | None = None,
         give_up_after: float = math.inf,
     ) -> None:
+        ga = settled(candidates.space, warmup=warmup, exploration=exploration, size_weight=size_weight, baselines=baselines)
         self.candidates, self.validation, self.seed = candidates, validation, seed
         self.population = population or found_population(
             candidates, generator_for(seed, "founders")
         )
-        self.judge = Judge(candidates, fitness, size_weight, scoring_batch_size, balanced)
+        self.judge = Judge(candidates, fitness, ga["size_weight"], scoring_batch_size, balanced)
         self.generation_size, self.scoring_images = generation_size, scoring_images
-        self.warmup, self.exploration, self.give_up_after = warmup, exploration, give_up_after
+        self.warmup, self.exploration, self.give_up_after = ga["warmup"], ga["exploration"], give_up_after
         self.finalists, self.race_checkpoint = finalists, race_checkpoint
         # A runner's steps in a given lap. A budget sets it.
         self.steps_in_lap: Callable[[int], int] | None = None
-        self.randoms = candidates.distinct(baselines, generator_for(seed, "baselines"))
+        self.randoms = candidates.distinct(ga["baselines"], generator_for(seed, "baselines"))
         self.generations, self.has_learned, self.gave_up = 0, False, False
         self.standings: Standings | None = None
         self.origin: Any = None

@@ -36,7 +36,8 @@ _LAP_WARMUP = 0.1
 class Standings:
     """Scores under the shared weights, all on the same images. `kinds` says where each is from.
 
-    Unless some network `learned` more than a guess does, the winner is simply the largest.
+    Unless some network `learned` more than a guess does, the winner is simply the largest. `raced`
+    has each runner's accuracy and score after the first lap, in which all took the same steps.
     """
 
     kinds: dict[Genes, str]
@@ -44,6 +45,7 @@ class Standings:
     fitness: Tensor
     winner: Genes
     learned: bool
+    raced: dict[Genes, tuple[float, float]]
 
     def accuracy(self, cells: Sequence[Genes]) -> Tensor:
         return self.scores.accuracy[[list(self.kinds).index(genes) for genes in cells]]
@@ -76,6 +78,7 @@ class FinalRound:
         scoring_images: int,
     ) -> None:
         self.trainer, self.module, self.judge, self.validation = trainer, module, judge, validation
+        self.raced: dict[Genes, tuple[float, float]] = {}
         self.generator = generator_for(module.seed, "final round")
         indices = torch.randperm(len(validation), generator=self.generator)
         self.indices = indices[: FINAL_IMAGES_FACTOR * scoring_images]
@@ -92,7 +95,7 @@ class FinalRound:
         return map(trainer.strategy.batch_to_device, batches)
 
     def _runner(self, genes: Genes) -> Stepper:
-        child = self.module.network.extract(self.judge.candidates.space.decode(genes))
+        child = self.module.network.finalist(self.judge.candidates.space.decode(genes))
         recipe: dict[str, Any] = self.module.recipe | {"schedule": "linear", "warmup": _LAP_WARMUP}
         module, trainer = TrainingModule(child, **recipe), self.trainer
         return Stepper(module, trainer.precision, trainer.gradient_clip_val)
@@ -100,22 +103,24 @@ class FinalRound:
     def _race(
         self,
         field: list[Genes],
-        fitness: Tensor,
+        points: Tensor,
         steps_in_lap: Callable[[int], int],
         path: Path | None,
     ) -> tuple[list[Genes], Scores]:
         """The field from the winner down, and the winner's last scores."""
         judge, runners = self.judge, [*map(self._runner, field)]
-        contest = race.Race(runners, judge.points(fitness), path, (self.trainer.global_step, field))
+        contest = race.Race(runners, points, path, (self.trainer.global_step, field))
         sizes, shown = race.lap_sizes(len(field)), self.trainer.progress_bar_callback is not None
         with progress_bar("final round", sum(sizes), sum(sizes[: contest.laps_run]), shown) as bar:
 
             def points_of(index: int) -> float:
                 bar.update()
                 scores = self._score(runners[index].module.network, [field[index]])
+                contest.notes.setdefault(index, (scores.accuracy.item(), judge.plain(scores).item()))
                 return judge.points(judge.fitness([field[index]], scores)).item()
 
             order = contest.run(self._batches_from, steps_in_lap, points_of)
+        self.raced = {field[index]: note for index, note in contest.notes.items()}
         last = self._score(runners[order[0]].module.network, [field[order[0]]])
         return [field[index] for index in order], last
 
@@ -134,8 +139,10 @@ class FinalRound:
             candidates.smallest,
             *candidates.distinct(SMALL_BASELINES, self.generator, size_bias=-8),
         ]
-        kinds = dict.fromkeys(small, "small") | dict.fromkeys(members, "population")
-        kinds |= dict.fromkeys(randoms, "random") | {judge.largest: "largest"}
+        rules = {genes: name for name, genes in reversed([*candidates.space.rules(candidates.fits).items()])}
+        kinds = dict.fromkeys(small, "small") | dict.fromkeys(candidates.founders, "founder")
+        kinds |= dict.fromkeys(members, "population")
+        kinds |= dict.fromkeys(randoms, "random") | rules | {judge.largest: "largest"}
         cells = list(kinds)
         scores = self._score(supernet, cells)
         judge.weigh_size(randoms, Scores(*(each[[*map(cells.index, randoms)]] for each in scores)))
@@ -146,22 +153,31 @@ class FinalRound:
         if fitness.isnan().all():
             raise TrainingError(ALL_NAN)
 
-        steps = min(race.SHARE_FOR_THE_RACE * self.trainer.global_step, race.MOST_STEPS)
+        steps = min(candidates.space.tactics.race_share * self.trainer.global_step, race.MOST_STEPS)
         finalists = race.finalists_for(steps) if finalists is None else finalists
         order = comparable(fitness).argsort(descending=True, stable=True)
         ranked = [cells[index] for index in order[~fitness[order].isnan()]]
-        ranked = (
-            race.varied(ranked) if finalists else [*filter(ranked.__contains__, members), *ranked]
-        )
+        ranked = [*filter(candidates.fits, ranked)]
+        if not finalists:
+            ranked = [*filter(ranked.__contains__, members), *ranked]
+        elif candidates.founders:
+            ranked = race.by_family(ranked, candidates.space.family)
+        else:
+            ranked = race.varied(ranked)
         clock = _Timekeeper(candidates)
         # No time is spent on racing those that the fittest shows to be too slow.
         clock.first_allowed(ranked)
-        if len(field := [*filter(clock.is_hopeful, ranked)][:finalists]) > 1:
+        guests = [*rules][: finalists // 4]
+        field = [genes for genes in ranked if genes not in guests and clock.is_hopeful(genes)]
+        if len(field := field[: finalists - len(guests)] + guests) > 1:
             steps_in_lap = steps_in_lap or race.lap_steps(finalists, steps).__getitem__
-            field, raced = self._race(
-                field, fitness[[*map(cells.index, field)]], steps_in_lap, checkpoint
-            )
+            start = judge.points(fitness[[*map(cells.index, field)]])
+            if candidates.space.tactics.front_from_race:
+                start.zero_()
+            # One that breaks a limit runs the first lap for comparison, and no other.
+            start[[not candidates.fits(genes) for genes in field]] = torch.nan
+            field, raced = self._race(field, start, steps_in_lap, checkpoint)
             learned |= beats_a_guess(raced, labels, judge.balanced)
         winner = clock.first_allowed([judge.largest] * (not learned) + field + ranked)
         self.module.cpu()
-        return Standings(kinds, scores, fitness, winner, learned)
+        return Standings(kinds, scores, fitness, winner, learned, self.raced)

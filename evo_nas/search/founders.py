@@ -23,8 +23,9 @@ def found_population(
     mutation_probability: float | None = None,
     mutation_increment: float = GAConfig.mutation_increment,
 ) -> Population:
-    """Random members, all of whose descendants will be within the limits too."""
-    founders, choices = candidates.distinct(size, generator), candidates.choices
+    """The space's own founders, and random ones. Their descendants will keep the limits too."""
+    founders = [*dict.fromkeys([*candidates.founders, *candidates.distinct(size, generator)])][:size]
+    choices = candidates.choices
     tournament = partial(tournament_selection, size=tournament_size)
     return Population(
         torch.tensor(founders),
@@ -36,5 +37,6 @@ def found_population(
         if mutation_probability is None
         else mutation_probability,
         mutation_increment=mutation_increment,
+        ordered=candidates.space.tactics.ordered_genes,
         repair=candidates.repair,
     )

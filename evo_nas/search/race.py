@@ -5,8 +5,9 @@ bias. This is successive halving (Jamieson and Talwalkar, 2016), with equal work
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,6 @@ from evo_nas.spaces.space import Genes
 from evo_nas.training.module import Batch
 from evo_nas.training.steps import Stepper
 
-# Of the supernet's steps, with no budget.
-SHARE_FOR_THE_RACE = 0.25
 MOST_STEPS = 10_000
 _MOST_FINALISTS, _FEWEST_LAP_STEPS = 16, 10
 
@@ -56,6 +55,15 @@ def varied(ranked: Sequence[Genes]) -> list[Genes]:
     return order
 
 
+def by_family(ranked: Sequence[Genes], family: Callable[[Genes], Hashable]) -> list[Genes]:
+    """The same, with the best of every family before the second best of any."""
+    places, seen = {}, Counter[Hashable]()
+    for genes in ranked:
+        places[genes] = seen[family(genes)]
+        seen[family(genes)] += 1
+    return sorted(ranked, key=places.__getitem__)
+
+
 @dataclass
 class Race:
     """Each runner has weights of its own, and `points` from every score that it has had.
@@ -67,6 +75,8 @@ class Race:
     points: Tensor
     path: Path | None = None
     identity: Any = None
+    # By runner, what `points_of` has noted of it after the first lap.
+    notes: dict[int, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.order, self.laps_run, self.steps_run = list(range(len(self.runners))), 0, 0
@@ -75,6 +85,7 @@ class Race:
         saved = storage.load_tensors(self.path, storage.CHECKPOINT)
         if saved["identity"] == self.identity:
             self.order, self.points, self.laps_run, self.steps_run = saved["standing"]
+            self.notes = saved["notes"]
             for index, state in saved["runners"].items():
                 self.runners[index].load_state_dict(state)
 
@@ -83,6 +94,7 @@ class Race:
             content = {
                 "identity": self.identity,
                 "standing": (self.order, self.points, self.laps_run, self.steps_run),
+                "notes": self.notes,
                 "runners": {n: self.runners[n].state_dict() for n in self.order[:still_running]},
             }
             storage.save_tensors(self.path, storage.CHECKPOINT, content)
@@ -98,15 +110,15 @@ class Race:
         One score is noisy, so each lap's `points_of(index)` is added to those before.
         """
         for size in lap_sizes(len(self.runners))[self.laps_run :]:
-            field, steps = self.order[:size], steps_in_lap(self.laps_run)
+            running, steps = self.order[:size], steps_in_lap(self.laps_run)
             # The schedule spans one lap, so that a score is never one of noisy weights.
             for position, batch in zip(range(steps), batches_from(self.steps_run), strict=False):
-                for index in field:
+                for index in running:
                     self.runners[index].step(batch, self.steps_run + position, (position, steps))
-            for index in field:
+            for index in running:
                 self.points[index] += points_of(index)
-            places = comparable(self.points[field]).argsort(descending=True, stable=True)
-            self.order[:size] = [field[place] for place in places]
+            places = comparable(self.points[running]).argsort(descending=True, stable=True)
+            self.order[:size] = [running[place] for place in places]
             self.laps_run, self.steps_run = self.laps_run + 1, self.steps_run + steps
             self._save(math.ceil(size / 2))
         return self.order

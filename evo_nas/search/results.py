@@ -41,6 +41,7 @@ def write_scores(folder: Path, search: GeneticSearch) -> None:
     for index, (genes, kind) in enumerate(standings.kinds.items()):
         architecture = architectures[index]
         genotype, timed = architecture.to_json()["genotype"], candidates.latencies.has(architecture)
+        raced = standings.raced.get(genes)
         rows.append(
             {
                 "kind": kind,
@@ -49,10 +50,14 @@ def write_scores(folder: Path, search: GeneticSearch) -> None:
                 "supernet_accuracy": round(standings.scores.accuracy[index].item(), 6),
                 "score": scores[index],
                 "fitness": standings.fitness[index].item(),
+                "raced_accuracy": round(raced[0], 6) if raced else "",
+                "raced_score": raced[1] if raced else "",
                 "pareto": "",
                 "genotype": genotype if isinstance(genotype, str) else json.dumps(genotype),
             }
         )
+        if candidates.space.tactics.front_from_race and standings.raced:
+            scores[index] = raced[1] if raced else math.nan
         if candidates.share_taken(architecture, timed) > 1:
             scores[index] = math.nan
     for earlier in (folder / "pareto").glob("point_*.json"):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from evo_nas.data.images import ImageSet
@@ -76,9 +76,8 @@ class LoadedImages:
 
 @contextmanager
 def _without_noise(network: Network) -> Iterator[None]:
-    """Setting the mode of these alone is several times as quick as `eval()` and `train()`."""
-    passive = (nn.Conv2d, nn.BatchNorm2d)
-    active = [m for m in network.layers() if type(m) not in passive and m.training]
+    """`eval()`, and back. On a supernet, torch's own takes several times as long."""
+    active = [module for module in network.layers() if module.training]
     for module in active:
         object.__setattr__(module, "training", False)
     try:

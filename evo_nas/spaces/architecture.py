@@ -96,8 +96,8 @@ class Architecture:
     def from_json(cls, content: dict[str, Any], space: Space | None = None) -> Architecture:
         file = storage.parsed(_File, content)
         space = space_named(file.space, space)
-        genotype = space.from_json(file.genotype)
         layout = storage.parsed(space.layout_type, file.network, "network.")
+        genotype = (space := space.at(layout)).from_json(file.genotype)
         return cls(space.around(genotype), genotype, layout, content.get("limits", {}))
 
     def save(self, path: str | Path) -> None:

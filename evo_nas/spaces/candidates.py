@@ -34,6 +34,7 @@ class Candidates:
     cost: OwnCost | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "space", self.space.at(self.layout))
         if unknown := set(self.limits) - {"params", "macs", "latency_ms", "cost"}:
             raise InputError(
                 f"{min(unknown)} is no limit: they are params, macs, latency_ms and cost"
@@ -59,8 +60,13 @@ class Candidates:
     def _timed(self) -> list[Architecture]:
         """Networks that span the space, from which the latency of the others is estimated."""
         free = Candidates(self.space, self.layout)
-        drawn = free.distinct(self.space.timed_networks - 2, generator_for(0, "timed"))
-        return [*map(free.architecture, (self.smallest, free.largest(), *drawn))]
+        drawn = free.distinct(self.space.tactics.timed_networks - 2, generator_for(0, "timed"))
+        # Those that a search would start from under a few sizes are like the ones that it will meet.
+        most = free.architecture(largest := free.largest()).full_cost().macs
+        for place in range(min(len(drawn), 4)):
+            sized = Candidates(self.space, self.layout, {"macs": most / 2 ** (place + 1)})
+            drawn[place] = (sized.founders or drawn[place:])[0]
+        return [*map(free.architecture, (self.smallest, largest, *drawn))]
 
     def amounts(self, architecture: Architecture, measured: bool = False) -> dict[str, float]:
         """Its size, and whatever else has a limit. Latency is `measured`, or else estimated."""
@@ -89,6 +95,21 @@ class Candidates:
     def usage(self, genes: Sequence[int], measured: bool = False) -> float:
         return self.share_taken(self.architecture(genes), measured) if self.limits else 0.0
 
+    def fits(self, genes: Sequence[int]) -> bool:
+        return self.usage(genes) <= 1
+
+    @cached_property
+    def founders(self) -> list[Genes]:
+        return list(self.space.founders(self.fits))
+
+    def _lowered(self, genes: Sequence[int], generator: Generator) -> Genes:
+        """Lower genes at random. The steps grow, so that a child far past a limit takes few."""
+        current, count = torch.tensor(genes), 1.0
+        while current.any() and not (allowed := self._allowed(current.tolist())):
+            current[torch.multinomial(current.double(), min(int(count), len(current.nonzero())), generator=generator)] -= 1
+            count *= 1.3
+        return allowed if current.any() and allowed else self.smallest
+
     def _allowed(self, genes: Sequence[int]) -> Genes | None:
         canonical = self.space.canonical(genes)
         return canonical if canonical and self.usage(canonical) <= 1 else None
@@ -97,6 +118,8 @@ class Candidates:
         """Allowed genes near these, by random changes that never take more of the limits."""
         if allowed := self._allowed(genes):
             return allowed
+        if self.space.tactics.ordered_genes:
+            return self._lowered(genes, generator)
         count = _REPAIRS_A_GENE * len(genes)
         positions = torch.randint(len(genes), (count,), generator=generator)
         values = (torch.rand(count, generator=generator) * self.choices[positions]).long()
@@ -134,6 +157,8 @@ class Candidates:
 
     def largest(self) -> Genes:
         """The allowed genes with the most parameters that hill climbing finds."""
+        if self.space.tactics.ordered_genes and self.founders:
+            return self._climb(max(self.founders, key=self.params))
         starts = self.distinct(_CLIMBS, generator_for(0, "largest"), size_bias=8)
         return max(map(self._climb, starts), key=self.params)
 

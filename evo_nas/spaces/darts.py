@@ -14,7 +14,7 @@ from evo_nas.spaces.blocks import BlockGenotype, BlockSpace, CellGenotype, branc
 from evo_nas.spaces.cost import Cost, measured
 from evo_nas.spaces.ops import Ops
 from evo_nas.spaces.skeleton import Skeleton
-from evo_nas.spaces.space import Genes, Shape
+from evo_nas.spaces.space import Genes, Shape, Tactics
 
 
 def dilated(channels: int, size: int, stride: int = 1) -> nn.Module:
@@ -74,7 +74,7 @@ class Cells(nn.ModuleList):
 class Darts(BlockSpace):
     blocks: int = 4
     name: ClassVar[str] = "darts"
-    accelerated: ClassVar[bool] = False
+    tactics: ClassVar[Tactics] = Tactics(accelerated=False)
     ops: ClassVar[Ops] = {
         "skip_connect": skip,
         "max_pool_3x3": ops.max_pool,

@@ -12,7 +12,7 @@ from evo_nas.errors import InputError
 from evo_nas.spaces.cost import Cost, measured
 from evo_nas.spaces.ops import AveragePool, Choices, DropPath, Ops, ReluConvNorm, convolution, halve
 from evo_nas.spaces.skeleton import CellSpace, Skeleton
-from evo_nas.spaces.space import FOR_YOUR_OWN, Genes, Layout, Task
+from evo_nas.spaces.space import FOR_YOUR_OWN, Genes, Layout, Need, Task
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -124,10 +124,10 @@ class NasBench201(CellSpace):
             yield from ((cells, measured(shape, self.ops[op], shape[0])) for op in genotype)
 
     def layouts(
-        self, task: Task, images: int, limited: bool, channels: int = 16, cells_per_stage: int = 5
+        self, task: Task, need: Need, channels: int = 16, cells_per_stage: int = 5
     ) -> Sequence[Layout]:
         """The benchmark's accuracies are for one size."""
-        return super().layouts(task, images, limited, channels, cells_per_stage)
+        return super().layouts(task, need, channels, cells_per_stage)
 
     def widths(self, layout: Skeleton) -> Sequence[Layout]:
         return [layout]

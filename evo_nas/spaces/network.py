@@ -26,11 +26,15 @@ class Network(nn.Module):
     def __init__(self, layout: Any, space: Space, genotype: Any = None) -> None:
         super().__init__()
         self.layout, self.space, self.genotype = layout, space, genotype
+        self.dropout = nn.Dropout(0.0)
+        self.build()
+
+    def build(self) -> None:
+        layout, space, genotype = self.layout, self.space, self.genotype
         self.register_buffer("mean", torch.zeros(layout.input_shape[0], 1, 1))
         self.register_buffer("std", torch.ones(layout.input_shape[0], 1, 1))
         body: Any = space.body(layout, genotype)
         self.body = body
-        self.dropout = nn.Dropout(0.0)
         self.classifier = nn.Linear(body.features, layout.classes)
         if genotype is None:
             torch.func.replace_all_batch_norm_modules_(self)
@@ -62,6 +66,27 @@ class Network(nn.Module):
         for module in self.modules():
             if isinstance(module, DropPath):
                 module.p = drop_path
+
+    def freeze(self) -> None:
+        """Called before training, to hold still what gains nothing by it."""
+
+    def matrices(self) -> list[nn.Parameter]:
+        """The weights for Muon: those of the hidden layers that mix channels."""
+        return [
+            weight
+            for name, weight in self.named_parameters()
+            if weight.ndim > 1
+            and not (weight.ndim > 2 and weight.shape[1] == 1 < weight.shape[-1])
+            and not name.startswith(("body.stem.", "classifier."))
+        ]
+
+    def rate_shares(self) -> tuple[float, float]:
+        """The multiples of the learning rate for `matrices` and for the classifier."""
+        return 1.0, 1.0
+
+    def finalist(self, genotype: Any) -> Network:
+        """The child as it enters the final round."""
+        return self.extract(genotype)
 
     def start_near_identity(self) -> Self:
         """Have every op with weights begin by passing on a little of its input.

@@ -16,7 +16,7 @@ from evo_nas.errors import counted
 from evo_nas.limits import MOST_CELLS_PER_STAGE, MOST_CHANNELS
 from evo_nas.spaces.cost import Cost, measured, total
 from evo_nas.spaces.ops import Ops, convolution
-from evo_nas.spaces.space import Classes, Layout, Proxy, Shape, Space, Task
+from evo_nas.spaces.space import Classes, Layout, Need, Proxy, Shape, Space, Task
 
 STAGES = 3
 # Cells cost time and memory by the pixel, so the stem shrinks larger images to about CIFAR's size.
@@ -137,10 +137,10 @@ class CellSpace(Space):
         return {op: counts[op] / counts.total() for op in self.ops}
 
     def layouts(
-        self, task: Task, images: int, limited: bool, channels: int = 0, cells_per_stage: int = 0
+        self, task: Task, need: Need, channels: int = 0, cells_per_stage: int = 0
     ) -> Sequence[Layout]:
-        most = next(width for count, width in _WIDTH_BY_DATA if images <= count)
-        widths = range(1, 2 * most + 1) if limited else range(_BLOCK, most + 1, _BLOCK)
+        most = next(width for count, width in _WIDTH_BY_DATA if need.images <= count)
+        widths = range(1, 2 * most + 1) if need.limits else range(_BLOCK, most + 1, _BLOCK)
         around = stem_stride_for(task.input_shape), task.input_shape, task.classes
         return [
             Skeleton(width, cells_per_stage or max(1, width // _CHANNELS_A_CELL), *around)

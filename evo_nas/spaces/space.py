@@ -2,8 +2,8 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 from annotated_types import Interval
@@ -63,6 +63,38 @@ class Proxy(NamedTuple):
     usual_on: tuple[str, ...] = ("cpu", "cuda", "mps")
 
 
+class Need(NamedTuple):
+    """What the final network is for. `seconds` are those for training it, where known."""
+
+    images: int
+    limits: Mapping[str, float]
+    seconds: float | None = None
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Tactics:
+    """How a space is best searched and trained. `recipe` and `ga` are what null settings become."""
+
+    recipe: Mapping[str, Any] = field(default_factory=dict)
+    ga: Mapping[str, Any] = field(default_factory=dict)
+    # Of a run's time, without limits and with them, and then of the search's own.
+    search_shares: tuple[float, float] = (0.3, 0.3)
+    race_share: float = 0.25
+    # The least (passes, steps) that the final network's training must have time for.
+    retraining: tuple[int, int] = (12, 500)
+    # Each gene's values run from the cheapest up.
+    ordered_genes: bool = False
+    # A little training says so much more than shared weights do that the front is taken on it.
+    front_from_race: bool = False
+    # The CPU kernels know enough of its layers to be of use.
+    accelerated: bool = True
+    # Under a latency limit, so many are exported and timed, which takes seconds for each.
+    timed_networks: int = 5
+    # A folder's images are decoded to the area of this side squared.
+    side: int | None = None
+
+
 class Space(ABC):
     """A subclass needs `name`, `choices` and `body`. It overrides the rest as it gains by it.
 
@@ -74,12 +106,7 @@ class Space(ABC):
     # Crossover takes so many neighbouring genes from one parent.
     genes_per_block: ClassVar[int] = 1
     layout_type: ClassVar[type[Layout]] = Task
-    # Whether the CPU kernels know enough of its layers to be of use.
-    accelerated: ClassVar[bool] = True
-    # What null `recipe.*` settings become, where that is not the usual value.
-    recipe: ClassVar[Mapping[str, Any]] = {}
-    # Under a latency limit, so many are exported and timed, which takes seconds for each.
-    timed_networks: ClassVar[int] = 5
+    tactics: ClassVar[Tactics] = Tactics()
 
     @property
     @abstractmethod
@@ -130,6 +157,22 @@ class Space(ABC):
             raise InputError(f"genotype must list whole numbers below {list(self.choices)}")
         return self.decode([int(gene) for gene in content])
 
+    def at(self, layout: Any) -> Space:
+        """The variant of this space for a layout, if that decides what the genes are."""
+        return self
+
+    def founders(self, fits: Callable[[Genes], bool]) -> Sequence[Genes]:
+        """Promising children within the limits, the likeliest first, from which a search starts."""
+        return []
+
+    def rules(self, fits: Callable[[Genes], bool]) -> Mapping[str, Genes]:
+        """By name, what simpler methods than a search would choose. They race beside the finalists."""
+        return {}
+
+    def family(self, genes: Genes) -> Hashable:
+        """The best of each family reaches the final round before the second of any."""
+        return genes
+
     def around(self, genotype: Any) -> Space:
         """The variant of this space that holds a genotype which was read from a file."""
         return self
@@ -142,8 +185,8 @@ class Space(ABC):
 
         return draw_text(json.dumps(self.to_json(genotype)))
 
-    def layouts(self, task: Task, images: int, limited: bool) -> Sequence[Layout]:
-        """In rising size, the final networks that suit so many training images.
+    def layouts(self, task: Task, need: Need) -> Sequence[Layout]:
+        """In rising size, the final networks that may suit the need.
 
         Further keywords, here and in `proxies`, are the `network.*` and `supernet.*` settings.
         """

@@ -17,7 +17,7 @@ from evo_nas.errors import InputError
 from evo_nas.planning.pacing import LapPacer
 from evo_nas.planning.plan import Plan
 from evo_nas.planning.search import choose_proxy, final_size, plan_search
-from evo_nas.search.callback import GeneticSearch
+from evo_nas.search.callback import GeneticSearch, settled
 from evo_nas.search.dashboard import SearchDashboard
 from evo_nas.search.founders import found_population
 from evo_nas.search.module import SupernetModule
@@ -26,7 +26,7 @@ from evo_nas.seeding import generator_for, seeded_weights
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.network import Network
-from evo_nas.spaces.space import Proxy, Space, Task
+from evo_nas.spaces.space import Need, Proxy, Space, Task
 from evo_nas.stages.fitting import PlannedRun, module_options
 from evo_nas.stages.plans import filled, obtain_plan
 from evo_nas.stages.plugins import Plugins, call_with_settings, resolved
@@ -53,8 +53,8 @@ class SearchResult:
     search: GeneticSearch = field(repr=False)
 
 
-def _ga(config: SearchConfig, names: Sequence[str]) -> dict[str, Any]:
-    return {name: getattr(config.ga, name) for name in names}
+def _ga(config: SearchConfig, space: Space, names: Sequence[str]) -> dict[str, Any]:
+    return settled(space, **{name: getattr(config.ga, name) for name in names})
 
 
 def _proxies(config: SearchConfig, space: Space, layout: Any) -> Sequence[Proxy]:
@@ -64,9 +64,10 @@ def _proxies(config: SearchConfig, space: Space, layout: Any) -> Sequence[Proxy]
     )
 
 
-def _layouts(config: SearchConfig, session: Session) -> Sequence[Any]:
+def _layouts(config: SearchConfig, session: Session, seconds: float | None = None) -> Sequence[Any]:
     space, train = session.space, session.splits.train
-    about = Task(train.shape, len(session.splits.classes)), len(train), bool(config.limits.given())
+    need = Need(len(train), config.limits.given(), seconds, session.device.type)
+    about = Task(train.shape, len(session.splits.classes)), need
     return call_with_settings(
         space.layouts, *about, section="network", owner=space.name, settings=vars(config.network)
     )
@@ -75,7 +76,7 @@ def _layouts(config: SearchConfig, session: Session) -> Sequence[Any]:
 def final_candidates(
     config: SearchConfig, session: Session, retraining_seconds: float | None = None
 ) -> Candidates:
-    layouts, trained = _layouts(config, session), len(session.splits.train)
+    layouts, trained = _layouts(config, session, retraining_seconds), len(session.splits.train)
     allowed = session.candidates(session.space, layouts[-1], config.limits.given(), {})
     return final_size(session.machine(config), allowed, layouts, trained, retraining_seconds)
 
@@ -98,7 +99,7 @@ def _plan(
         **common,
     )
     common |= {"max_epochs": options.max_epochs, "most_steps": options.limit_train_batches}
-    common |= _ga(config, ["population_size", *_OF_THE_PLAN])
+    common |= _ga(config, session.space, ["population_size", *_OF_THE_PLAN])
     plan = plan_search(machine, candidates, speed, validated=len(splits.validation), **common)
     layouts = {"network": asdict(candidates.layout), "supernet": asdict(proxy)}
     return replace(plan, layouts=layouts, settings=plan.settings | config.limits.as_settings())
@@ -123,13 +124,12 @@ def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Netw
     session, plan = run.session, run.plan
     candidates, proxy = _networks(config, session, plan)
     with seeded_weights(config.seed):
-        supernet = candidates.space.network(proxy)
+        supernet = candidates.space.start(proxy, None, session.splits.train)
     if config.supernet.near_identity:
         supernet.start_near_identity()
-    train, validation = (
-        images.shrunk_to(proxy.input_shape[1:])
-        for images in (session.splits.train, session.splits.validation)
-    )
+    train, validation = session.splits.train, session.splits.validation.shrunk_to(supernet.input_shape[1:])
+    if session.batch_options(config)["crop"] == 1:
+        train = train.shrunk_to(supernet.input_shape[1:])
     can_enlarge = proxy.input_shape != candidates.layout.input_shape
     can_enlarge &= not (config.plan or config.supernet.scale)
     founders = generator_for(config.seed, "founders")
@@ -137,14 +137,14 @@ def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Netw
         candidates,
         validation,
         found_population(
-            candidates, founders, size=config.ga.population_size, **_ga(config, _OF_THE_POPULATION)
+            candidates, founders, size=config.ga.population_size, **_ga(config, session.space, _OF_THE_POPULATION)
         ),
         fitness=session.plugins.fitness or config.ga.fitness,
         balanced=session.balanced,
         seed=config.seed,
         race_checkpoint=run.folder.checkpoint.absolute().with_name("final_round.ckpt"),
         give_up_after=_SHARE_BEFORE_ENLARGING if can_enlarge else math.inf,
-        **_ga(config, _OF_THE_CALLBACK),
+        **_ga(config, session.space, _OF_THE_CALLBACK),
     )
     print(
         f"Final network: {candidates.layout.describe()}. Supernet: {proxy.describe()}, "

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 
 from evo_nas import hardware
 from evo_nas.config import saved
-from evo_nas.config.schema import IN_MEMORY, USUAL_RECIPE, TrainingConfig
+from evo_nas.config.schema import IN_MEMORY, USUAL_RECIPE, SpaceConfig, TrainingConfig
 from evo_nas.data.datamodule import is_uneven
 from evo_nas.data.images import Splits
 from evo_nas.data.sources import InMemory
@@ -58,7 +59,7 @@ class Session:
 
     def _recipe(self, config: TrainingConfig) -> dict[str, Any]:
         given = {key: value for key, value in vars(config.recipe).items() if value is not None}
-        return {**USUAL_RECIPE, **self.space.recipe, **given, "seed": config.seed}
+        return {**USUAL_RECIPE, SpaceConfig, **self.space.tactics.recipe, **given, "seed": config.seed}
 
     def module_options(self, config: TrainingConfig) -> dict[str, Any]:
         """The keywords of a `TrainingModule`."""
@@ -97,6 +98,10 @@ def with_data[Config: TrainingConfig](config: Config, data: Data | None) -> Conf
         config = replace(config, data=replace(config.data, name=name, path=os.fspath(data)))
     elif data is not None:
         config = replace(config, data=replace(config.data, name=IN_MEMORY, path=None))
+    if isinstance(space := getattr(config, "space", None), SpaceConfig) and space.name == "auto":
+        is_pretrained = space.backbone or (config.data.name == "folder" and not space._target_)
+        config = copy(config)
+        vars(config)["space"] = replace(space, name="pretrained" if is_pretrained else "enas")
     saved.check(config)
     return config
 
@@ -111,13 +116,13 @@ def open_session(
     with open_team(options.devices, options.num_nodes, device.type) as team:
         check_unused(config)
         in_memory = None if isinstance(data, str | os.PathLike) else data
-        splits = load_splits(config.data, in_memory, options.enable_progress_bar)
+        splits = load_splits(config.data, in_memory, options.enable_progress_bar, side=space.tactics.side)
         named = printable(", ".join(splits.classes[:3])) + ", ..." * (len(splits.classes) > 3)
         flips = "on" if config.data.flips else "off"
         print(f"{config.data.name}: {splits.describe()} ({named}), flips {flips}", flush=True)
         if (
             (device.type, precision) == ("cpu", "32-true")
-            and space.accelerated
+            and space.tactics.accelerated
             and not options.compile
         ):
             # Otherwise the first stage alone would pay for it, out of its share of a budget.

@@ -63,7 +63,7 @@ class Accelerated:
             self._hooks_made = RemovableHandle.next_id
             everywhere = (getattr(nn.modules.module, f"_global{name}") for name in _HOOKS)
             self._suits = (
-                self.network.space.accelerated
+                self.network.space.tactics.accelerated
                 and not any(everywhere)
                 and all(map(_is_ordinary, self.network.layers()))
             )

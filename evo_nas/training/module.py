@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from typing import Any
 
 import torch
@@ -28,11 +28,16 @@ type Batch = tuple[Tensor, Tensor]
 _TICKS_OF_A_TIMER = 10_000
 
 
+def _arguments(space: Any) -> dict[str, Any]:
+    own = fields(space) if is_dataclass(space) else ()
+    return {entry.name: getattr(space, entry.name) for entry in own if entry.repr}
+
+
 def _described(network: Network) -> dict[str, Any]:
     space, genotype = network.space, network.genotype
     return {
         "space": space.name,
-        "arguments": storage.as_json(asdict(space), repr) if is_dataclass(space) else {},
+        "arguments": storage.as_json(_arguments(space), repr),
         "layout": storage.as_json(asdict(network.layout)),
         "genotype": None if genotype is None else space.to_json(genotype),
     }
@@ -40,8 +45,8 @@ def _described(network: Network) -> dict[str, Any]:
 
 def _rebuilt(description: dict[str, Any], own: Space | None) -> Network:
     space = space_named(description["space"], own, **description["arguments"])
-    genotype = description["genotype"] and space.from_json(description["genotype"])
-    return space.network(storage.parsed(space.layout_type, description["layout"]), genotype)
+    space = space.at(layout := storage.parsed(space.layout_type, description["layout"]))
+    return space.network(layout, description["genotype"] and space.from_json(description["genotype"]))
 
 
 class TrainingModule(LightningModule):
@@ -58,7 +63,7 @@ class TrainingModule(LightningModule):
         network: Network | dict[str, Any],
         *,
         optimizer: str = RecipeConfig.optimizer,
-        learning_rate: float = USUAL_RECIPE["learning_rate"],
+        learning_rate: float | None = None,
         momentum: float = RecipeConfig.momentum,
         weight_decay: float = RecipeConfig.weight_decay,
         schedule: str = RecipeConfig.schedule,
@@ -73,9 +78,11 @@ class TrainingModule(LightningModule):
         super().__init__()
         self.network = _rebuilt(network, space) if isinstance(network, dict) else network
         self.network.set_noise(drop_path, dropout)
+        self.network.freeze()
+        usual = {**USUAL_RECIPE, **self.network.space.tactics.recipe}
         self.recipe: dict[str, Any] = {
             "optimizer": optimizer,
-            "learning_rate": learning_rate,
+            "learning_rate": learning_rate or usual["learning_rate"],
             "momentum": momentum,
             "weight_decay": weight_decay,
             "schedule": schedule,
@@ -105,6 +112,7 @@ class TrainingModule(LightningModule):
         rate = recipe["learning_rate"] * rate_factor(
             *position, recipe["schedule"], recipe["warmup"]
         )
+        self._rate = rate
         for group in optimizer.param_groups:
             group["lr"] = rate * group.get("rate_share", 1.0)
         with seeded_draws(self.seed, on_rank("noise", self.global_rank), step, images.device):
@@ -160,8 +168,7 @@ class TrainingModule(LightningModule):
         # Lightning would spend a millisecond on each of the steps that it does not write.
         interval = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         if interval and (step + 1) % interval == 0:
-            rate = optimizer.param_groups[0]["lr"]
-            self.log_dict({"steps/loss": loss.detach(), "steps/learning_rate": rate})
+            self.log_dict({"steps/loss": loss.detach(), "steps/learning_rate": self._rate})
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
@@ -178,8 +185,7 @@ class TrainingModule(LightningModule):
             )
         self.epoch_seconds = time.perf_counter() - self._started
         self.images_per_second = self._images * trainer.world_size / self.epoch_seconds
-        rate = self.trainer.optimizers[0].param_groups[0]["lr"]
-        self.history[-1].update({"train/loss": loss, "train/learning_rate": rate})
+        self.history[-1].update({"train/loss": loss, "train/learning_rate": self._rate})
 
     def on_validation_epoch_start(self) -> None:
         self._validated = torch.zeros(2, dtype=torch.long, device=self.device)

@@ -103,10 +103,13 @@ def make_optimizer(
             nesterov=momentum > 0,
             foreach=True,
         )
-    matrices: list[nn.Parameter] = []
-    others: list[nn.Parameter] = []
-    for key, weight in network.named_parameters():
-        is_depthwise = weight.ndim > 2 and weight.shape[1] == 1 < weight.shape[-1]
-        is_hidden = weight.ndim > 1 and not key.startswith(("body.stem.", "classifier."))
-        (matrices if is_hidden and not is_depthwise else others).append(weight)
-    return Muon(matrices, others, learning_rate, momentum, weight_decay)
+    matrices, (of_matrices, of_head) = network.matrices(), network.rate_shares()
+    head = [*network.classifier.parameters()] if of_head != 1 else []
+    taken = {*matrices, *head}
+    others = [weight for weight in network.parameters() if weight not in taken]
+    optimizer = Muon(matrices, others, learning_rate, momentum, weight_decay)
+    # The training step multiplies a group's rate by this.
+    optimizer.param_groups[0]["rate_share"] = of_matrices
+    if head:
+        optimizer.add_param_group({"params": head, "fused": True, "rate_share": of_head})
+    return optimizer

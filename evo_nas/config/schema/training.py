@@ -19,16 +19,17 @@ from evo_nas.config.schema.common import DEVICES, CommandConfig, OwnSpaceConfig,
 from evo_nas.config.schema.images import IN_MEMORY, SOURCES, DataConfig
 
 AS_FOUND = "as_found"
-# For the null settings of a recipe, unless the space has values of its own.
+# For null settings, unless the space has values of its own.
 USUAL_RECIPE: dict[str, Any] = {
     "batch_size": 64,
     "learning_rate": 0.01,
     "shift": 0.125,
     "crop": 1.0,
 }
+USUAL_GA: dict[str, Any] = {"warmup": 0.3, "exploration": 1.0, "size_weight": 1.0, "baselines": 24}
 _CHANNELS = Interval(1, limits.MOST_CHANNELS)
 _CELLS = Interval(1, limits.MOST_CELLS_PER_STAGE)
-_SPACES = ("enas", "nasbench201", "darts")
+_SPACES = ("auto", "pretrained", "enas", "nasbench201", "darts")
 _PRECISIONS = ("auto", "32", "32-true", "bf16-mixed", "16-mixed")
 
 
@@ -91,17 +92,17 @@ class GAConfig:
         None, "a child is scored on; null: up to 1,000", Interval(2)
     )
     scoring_batch_size: int = setting(64, "images that share BatchNorm statistics", Interval(2))
-    warmup: float = setting(0.3, "share of the epochs before evolution starts", BELOW_ONE)
-    exploration: float = setting(1.0, "share of later steps that train a random child", SHARE)
-    size_weight: float = setting(1.0, "of size in the fitness, the score's being 1", Interval(0, 8))
-    baselines: int = setting(24, "random architectures scored beside the winner", Interval(2, 1000))
+    warmup: float | None = setting(None, "share of epochs before evolving; null: 0.3", BELOW_ONE)
+    exploration: float | None = setting(None, "of later steps, on a random child; null: 1", SHARE)
+    size_weight: float | None = setting(None, "in the fitness; null: 1, as the score's", Interval(0, 8))
+    baselines: int | None = setting(None, "random networks scored too; null: 24", Interval(2, 1000))
     finalists: int | None = setting(None, "in the final round; null: up to 16", Interval(0, 256))
     fitness_function: str | None = setting(None, "your own, as MODULE.NAME", code=True)
 
 
 @dataclass
 class SpaceConfig(OwnSpaceConfig):
-    name: str = setting("enas", "the search space; set it with space=NAME", _SPACES)
+    name: str = setting("auto", "space=NAME; auto: pretrained for a folder, else enas", _SPACES)
     blocks: int | None = setting(
         None, "of a cell; null: 5, or 4 in darts", Interval(1, limits.MOST_BLOCKS)
     )
@@ -193,7 +194,7 @@ class CompareConfig(RetrainConfig):
 class SearchStageConfig:
     """What the search of `run` does not share with its retraining."""
 
-    share: float = setting(0.3, "of the budget", FRACTION)
+    share: float | None = setting(None, "of the budget; null: 0.3, unless pretrained", FRACTION)
     max_epochs: int | None = setting(None, "null: as trainer.max_epochs", COUNT)
     limit_train_batches: int | None = setting(250, "most steps an epoch, with no budget", COUNT)
     recipe: RecipeConfig = section(

@@ -1,0 +1,2 @@
+# Parts of a timm network, which space.backbone names.
+name: pretrained
