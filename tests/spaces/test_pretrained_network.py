@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from evo_nas.errors import InputError
 from evo_nas.seeding import generator_for, seeded_weights
-from evo_nas.spaces.pretrained.backbone import FAMILIES, load_backbone
+from evo_nas.spaces.pretrained.backbone import FAMILIES, describe, load_backbone
 from evo_nas.spaces.pretrained.blocks import Backbone
 from evo_nas.spaces.pretrained.cost import cost_of
 from evo_nas.spaces.pretrained.genotype import PretrainedGenotype
@@ -279,7 +279,7 @@ def test_a_heads_loss_is_not_fooled_by_memorising():
 
 @pytest.mark.parametrize(
     "name",
-    ["vit_tiny_patch16_224", "resnext50_32x4d", "resnet18d", "mobilenetv4_hybrid_medium", "x\x1b"],
+    ["vit_tiny_patch16_224", "resnext50_32x4d", "resnet18d", "lcnet_050", "mobilenetv4_hybrid_medium", "x\x1b"],
 )
 def test_another_family_is_refused_with_the_list(name):
     with pytest.raises(InputError) as caught:
@@ -293,6 +293,21 @@ def test_weights_that_cannot_be_had_name_both_ways_out(tmp_path, damage):
     (tmp_path / damage).write_bytes(b"cut short")
     with pytest.raises(InputError, match=r"^[^\n]*space\.backbone=[^\n]*space=enas[^\n]*$"):
         load_backbone(str(tmp_path))
+
+
+def test_no_network_is_found_out_before_the_download_and_its_retries(monkeypatch, tmp_path):
+    def unreachable(url):
+        raise ConnectionError("no route\nto host")
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", unreachable)
+    with pytest.raises(InputError, match=r"\(no route\); set space\.backbone=.*space=enas"):
+        load_backbone(REAL)
+
+
+def test_two_bare_convolutions_keep_their_skips():
+    network = timm.create_model("efficientnetv2_rw_t")
+    assert [block.residual for block in describe(network, "")[0].blocks[1:3]] == [True, True]
 
 
 def test_a_child_is_built_without_timm():

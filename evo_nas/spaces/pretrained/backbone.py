@@ -27,6 +27,7 @@ _PLAIN_BLOCKS = {
     "UniversalInvertedResidual",
     "EdgeResidual",
 }
+_WEIGHTS_FILE = "model.safetensors"
 _RESNET_BLOCKS = {"BasicBlock", "Bottleneck"}
 _WRAPPERS = {"Sequential", "ConvNormAct", "Identity"}
 
@@ -48,9 +49,7 @@ def load_backbone(name: str) -> tuple[Backbone, Weights]:
         raise _refusal(name, "is neither a folder nor a timm name")
     try:
         if not local:
-            # Refuse a family before its weights are downloaded.
-            with torch.device("meta"):
-                describe(timm.create_model(source), name)
+            _check_before_download(name)
         network = timm.create_model(source, pretrained=True)
     except InputError:
         raise
@@ -64,8 +63,21 @@ def load_backbone(name: str) -> tuple[Backbone, Weights]:
             )
         ) from error
     # A folder's path belongs to this machine, so the card's name goes into the saved model.
-    card = network.pretrained_cfg
+    card: Any = network.pretrained_cfg
     return describe(network, ".".join(filter(None, [card["architecture"], card.get("tag")])))
+
+
+def _check_before_download(name: str) -> None:
+    import huggingface_hub as hub
+    import timm
+
+    with torch.device("meta"):
+        network: Any = timm.create_model(name)
+    describe(network, name)
+    # This fails at once with no network, where the download would retry for most of a minute.
+    repository = network.pretrained_cfg.get("hf_hub_id")
+    if repository and not hub.try_to_load_from_cache(repository, _WEIGHTS_FILE):
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, _WEIGHTS_FILE))
 
 
 def _refusal(name: str, reason: str) -> InputError:
@@ -76,11 +88,16 @@ def describe(network: Any, name: str) -> tuple[Backbone, Weights]:
     """The blocks of a timm network up to its pooling, and their weights under our names."""
     try:
         read = list(_blocks(network))
+        blocks = tuple(block for block, _ in read)
+        if blocks[0].convs[0].inputs != 3:
+            raise _Unsupported("input, which is not in colour")
+        if blocks[-1].convs[1:] or blocks[-1].residual:
+            raise _Unsupported("last block")
     except _Unsupported as part:
         raise _refusal(name, f"is not supported, for its {part}") from None
     card = network.pretrained_cfg
     epsilon = next(each.eps for each in network.modules() if isinstance(each, nn.BatchNorm2d))
-    licence, blocks = card.get("license") or "unknown", tuple(block for block, _ in read)
+    licence = card.get("license") or "unknown"
     backbone = Backbone(name, licence, tuple(card["mean"]), tuple(card["std"]), epsilon, blocks)
     return backbone, {
         f"{index}.{part}.{key}": weight.detach()
@@ -109,7 +126,7 @@ def _blocks(network: Any) -> Iterator[_Read]:
             if strange := {_kind(block) for block in stage} - _PLAIN_BLOCKS:
                 raise _Unsupported(min(strange))
             # MobileNetV4 spells a block with hidden channels as two bare convolutions.
-            if [_kind(block) for block in stage] == ["ConvBnAct"] * 2:
+            if [(_kind(block), block.has_skip) for block in stage] == [("ConvBnAct", False)] * 2:
                 yield _read(layer for block in stage for layer in block.children())
             else:
                 yield from (_read(block.children(), bool(block.has_skip)) for block in stage)
