@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from evo_nas.errors import InputError
 from evo_nas.seeding import generator_for, seeded_weights
-from evo_nas.spaces.pretrained.backbone import FAMILIES, describe, load_backbone
+from evo_nas.spaces.pretrained.backbone import FAMILIES, _epsilon, describe, load_backbone
 from evo_nas.spaces.pretrained.blocks import Backbone
 from evo_nas.spaces.pretrained.cost import cost_of
 from evo_nas.spaces.pretrained.genotype import PretrainedGenotype
@@ -54,6 +54,7 @@ def save_tiny(name, folder, **arguments):
             if isinstance(module, torch.nn.BatchNorm2d):
                 torch.nn.init.uniform_(module.weight, 0.5, 1)
                 torch.nn.init.normal_(module.bias, 0.3, 0.3)
+                module.running_var.fill_(0.01)
     save_for_hf(network, folder, model_args=arguments, safe_serialization=True)
     return network
 
@@ -106,6 +107,9 @@ def run(model, images):
 @torch.no_grad()
 def assert_same_features(network, supernet):
     images, space = pictures(), Pretrained(supernet.backbone, SIZES)
+    for norm in network.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.eps = _epsilon(norm)
     expected = network.train().forward_features(supernet.normalise(images)).mean((2, 3))
     [features] = supernet.features_of_each(images, [space.decode(space.whole)])
     close(features.sort().values, expected.sort().values)
@@ -279,7 +283,14 @@ def test_a_heads_loss_is_not_fooled_by_memorising():
 
 @pytest.mark.parametrize(
     "name",
-    ["vit_tiny_patch16_224", "resnext50_32x4d", "resnet18d", "lcnet_050", "mobilenetv4_hybrid_medium", "x\x1b"],
+    [
+        "vit_tiny_patch16_224",
+        "resnext50_32x4d",
+        "resnet18d",
+        "lcnet_050",
+        "mobilenetv4_hybrid_medium",
+        "x\x1b",
+    ],
 )
 def test_another_family_is_refused_with_the_list(name):
     with pytest.raises(InputError) as caught:
@@ -303,6 +314,14 @@ def test_no_network_is_found_out_before_the_download_and_its_retries(monkeypatch
     monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", unreachable)
     with pytest.raises(InputError, match=r"\(no route\); set space\.backbone=.*space=enas"):
         load_backbone(REAL)
+
+
+def test_a_channel_that_was_silent_is_not_amplified_when_it_fires():
+    network = timm.create_model("mobilenetv3_small_050")
+    network.bn1.running_var.fill_(4)
+    norm = Supernet(describe(network, "")[0], CLASSES).blocks[0].convs[0].norm
+    # Ten times a typical channel's gain of 1/2. timm's epsilon would give 316.
+    assert norm.eps**-0.5 == pytest.approx(5)
 
 
 def test_two_bare_convolutions_keep_their_skips():

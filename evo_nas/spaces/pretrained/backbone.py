@@ -27,6 +27,7 @@ _PLAIN_BLOCKS = {
     "UniversalInvertedResidual",
     "EdgeResidual",
 }
+_EPSILON_SHARE = 0.01
 _WEIGHTS_FILE = "model.safetensors"
 _RESNET_BLOCKS = {"BasicBlock", "Bottleneck"}
 _WRAPPERS = {"Sequential", "ConvNormAct", "Identity"}
@@ -96,9 +97,8 @@ def describe(network: Any, name: str) -> tuple[Backbone, Weights]:
     except _Unsupported as part:
         raise _refusal(name, f"is not supported, for its {part}") from None
     card = network.pretrained_cfg
-    epsilon = next(each.eps for each in network.modules() if isinstance(each, nn.BatchNorm2d))
     licence = card.get("license") or "unknown"
-    backbone = Backbone(name, licence, tuple(card["mean"]), tuple(card["std"]), epsilon, blocks)
+    backbone = Backbone(name, licence, tuple(card["mean"]), tuple(card["std"]), blocks)
     return backbone, {
         f"{index}.{part}.{key}": weight.detach()
         for index, (_, parts) in enumerate(read)
@@ -170,6 +170,7 @@ def _read(modules: Iterable[nn.Module], residual: bool = False) -> _Read:
             convs.append(_conv(layer))
         elif isinstance(layer, nn.BatchNorm2d):
             parts[f"convs.{len(convs) - 1}.norm"] = layer
+            convs[-1] = replace(convs[-1], epsilon=_epsilon(layer))
         elif type(layer) in _ACTIVATIONS:
             convs[-1] = replace(convs[-1], activation=_ACTIVATIONS[type(layer)])
         elif _kind(layer) == "SqueezeExcite" and type(layer.act1) in _ACTIVATIONS:
@@ -186,10 +187,19 @@ def _read(modules: Iterable[nn.Module], residual: bool = False) -> _Read:
     return block, parts
 
 
+def _epsilon(norm: Any) -> float:
+    """A channel that hardly fires on the user's images must not be amplified when it does.
+
+    With timm's epsilon, MobileNetV3-large lost 16 points between training and evaluation mode.
+    """
+    typical = 0 if norm.running_var.is_meta else norm.running_var.median().item()
+    return max(norm.eps, float(f"{_EPSILON_SHARE * typical:.2g}"))
+
+
 def _conv(layer: nn.Conv2d) -> Conv:
     kernel, depthwise = layer.kernel_size[0], layer.groups > 1
     if depthwise and not layer.groups == layer.in_channels == layer.out_channels:
         raise _Unsupported("grouped convolutions")
     if layer.padding != (kernel // 2,) * 2 or layer.dilation != (1, 1) or layer.bias is not None:
         raise _Unsupported("convolutions' padding or bias")
-    return Conv(layer.in_channels, layer.out_channels, kernel, layer.stride[0], depthwise, "none")
+    return Conv(layer.in_channels, layer.out_channels, kernel, layer.stride[0], depthwise)

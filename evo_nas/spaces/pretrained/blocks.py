@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from pydantic import PositiveInt, TypeAdapter, ValidationError
+from pydantic import PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 
 from evo_nas.errors import InputError, printable
 
@@ -23,7 +23,8 @@ class Conv:
     kernel: PositiveInt
     stride: PositiveInt
     depthwise: bool
-    activation: Activation
+    activation: Activation = "none"
+    epsilon: PositiveFloat = 1e-5
 
     @property
     def weight_shape(self) -> tuple[int, int, int, int]:
@@ -94,7 +95,6 @@ class Backbone:
     licence: str
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
-    epsilon: float
     blocks: tuple[Block, ...]
 
     def to_json(self) -> dict[str, Any]:

@@ -27,11 +27,11 @@ def part(weight: Tensor, *shape: int) -> Tensor:
 
 
 class ConvLayer(nn.Module):
-    def __init__(self, conv: Conv, epsilon: float, shared: bool) -> None:
+    def __init__(self, conv: Conv, shared: bool) -> None:
         super().__init__()
         self.weight = nn.Parameter(nn.init.kaiming_normal_(torch.empty(conv.weight_shape)))
         # Running statistics of shared weights would be wrong for every child.
-        self.norm = nn.BatchNorm2d(conv.outputs, epsilon, track_running_stats=not shared)
+        self.norm = nn.BatchNorm2d(conv.outputs, conv.epsilon, track_running_stats=not shared)
         self.frozen = False
 
     def fused(self) -> tuple[Tensor, Tensor]:
@@ -76,11 +76,11 @@ class GateLayer(nn.Module):
 
 
 class BlockLayer(nn.Module):
-    def __init__(self, block: Block, epsilon: float, shared: bool) -> None:
+    def __init__(self, block: Block, shared: bool) -> None:
         super().__init__()
-        self.convs = nn.ModuleList(ConvLayer(conv, epsilon, shared) for conv in block.convs)
+        self.convs = nn.ModuleList(ConvLayer(conv, shared) for conv in block.convs)
         self.gate = GateLayer(block.gate, block.convs[-1].inputs) if block.gate else None
-        self.shortcut = ConvLayer(block.shortcut, epsilon, shared) if block.shortcut else None
+        self.shortcut = ConvLayer(block.shortcut, shared) if block.shortcut else None
         # A child without the gate has the gate's mean folded into its last convolution.
         self.mean_gate: Tensor | None
         opened = torch.ones(1, block.convs[-1].inputs, 1, 1) if shared and block.gate else None

@@ -36,7 +36,7 @@ class Child(nn.Module):
         self.backbone, self.genotype, self.plan = backbone, genotype, genotype.blocks(backbone)
         self.normalise = Normalise(backbone.mean, backbone.std)
         self.blocks = nn.ModuleDict(
-            {str(at): BlockLayer(block, backbone.epsilon, False) for at, block in self.plan.items()}
+            {str(at): BlockLayer(block, False) for at, block in self.plan.items()}
         )
         self.classifier = nn.Linear(genotype.features(backbone), classes)
 
@@ -81,9 +81,7 @@ class Supernet(nn.Module):
         super().__init__()
         self.backbone, self.classes, self.space = backbone, classes, Pretrained(backbone)
         self.normalise = Normalise(backbone.mean, backbone.std)
-        self.blocks = nn.ModuleList(
-            BlockLayer(block, backbone.epsilon, True) for block in backbone.blocks
-        )
+        self.blocks = nn.ModuleList(BlockLayer(block, True) for block in backbone.blocks)
         if weights:
             self.blocks.load_state_dict(weights | dict(self.blocks.named_buffers()))
         # One for each block at which a child may end.
