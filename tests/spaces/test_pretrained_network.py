@@ -204,6 +204,21 @@ def test_a_bad_genotype_is_named(mobilenet, change, message):
         PretrainedGenotype.from_json(content, mobilenet.backbone)
 
 
+def test_a_search_starts_from_the_deepest_children_that_fit(mobilenet):
+    space = mobilenet.space
+
+    def fits(genotype):
+        return cost_of(space.backbone, genotype, CLASSES).macs < 4e6
+
+    starts = space.deepest_within(fits)
+    assert all(fits(space.decode(genes)) and genes == space.canonical(genes) for genes in starts)
+    plain = [genes for genes in starts if genes == space.even(*genes[:2])]
+    assert len({genes[1] for genes in plain}) > 2
+    for size, end, *_ in plain:
+        assert end == space.whole[1] or not fits(space.decode(space.even(size, end + 1)))
+    assert space.deepest_within(lambda genotype: False) == []
+
+
 def test_sizes_follow_the_images_proportions():
     assert sizes_for(192, 256, [128]) == ((112, 144),)
     assert sizes_for(10, 1000, [64]) == ((48, 88),)

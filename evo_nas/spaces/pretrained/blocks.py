@@ -1,7 +1,9 @@
 """A backbone in plain data, which needs neither timm nor its weights, and the cutting of it."""
 
 import math
+import operator
 from dataclasses import asdict, dataclass, replace
+from itertools import accumulate
 from typing import Any, Literal
 
 from pydantic import PositiveFloat, PositiveInt, TypeAdapter, ValidationError
@@ -96,6 +98,12 @@ class Backbone:
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     blocks: tuple[Block, ...]
+
+    @property
+    def early(self) -> int:
+        """How many blocks write maps of at least an eighth of the image's side."""
+        strides = accumulate((block.stride for block in self.blocks), operator.mul)
+        return sum(stride <= 8 for stride in strides)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -15,7 +15,7 @@ from evo_nas.spaces.pretrained.importance import sort_block, sort_last_block
 from evo_nas.spaces.pretrained.layers import BlockLayer, ConvLayer, Normalise, part
 from evo_nas.spaces.pretrained.space import Pretrained
 
-_FROZEN_STRIDE, _FEWEST_TRAINED_BLOCKS = 8, 3
+_FEWEST_TRAINED_BLOCKS = 3
 
 
 def resized(images: Tensor, size: Size) -> Tensor:
@@ -52,12 +52,11 @@ class Child(nn.Module):
     def freeze(self) -> None:
         """Stop training what takes most of a step and gains nothing on a few thousand images.
 
-        That is the depthwise filters, and the blocks on the largest maps. Those blocks also keep
+        That is the depthwise filters, and the early blocks. Those blocks also keep
         their running statistics, since a small batch's would shift every image's colours.
         """
-        stride = 1
-        for at, block in [*self.plan.items()][:-_FEWEST_TRAINED_BLOCKS]:
-            if (stride := stride * block.stride) <= _FROZEN_STRIDE:
+        for at in [*self.plan][:-_FEWEST_TRAINED_BLOCKS]:
+            if at < self.backbone.early:
                 for module in self.blocks[str(at)].requires_grad_(False).modules():
                     if isinstance(module, ConvLayer):
                         module.frozen = True

@@ -1,8 +1,9 @@
 """The genes of a backbone's children."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any, ClassVar
 
 from evo_nas.spaces.pretrained.blocks import Backbone
@@ -112,3 +113,24 @@ class Pretrained:
             "thinned evenly": [self.even(size, end, step / WIDTH_STEPS) for step in steps],
             "lower resolution": [self.even(at, end) for at in range(size, -1, -1)],
         }
+
+    def deepest_within(self, fits: Callable[[PretrainedGenotype], bool]) -> list[Genes]:
+        """Where a search starts: the deepest child that fits, for each size and each cheap saving.
+
+        Dropping the gates and halving the early blocks cost little accuracy. Other cuts cost more.
+        """
+        early = [False, False, *(block < self.backbone.early for block, _ in self.loci)]
+
+        def genes(size: int, end: int, gates: bool, early_share: float) -> Genes:
+            pairs = zip(
+                self.even(size, end, 1, gates),
+                self.even(size, end, early_share, gates),
+                strict=True,
+            )
+            return self.canonical([pair[thin] for pair, thin in zip(pairs, early, strict=True)])
+
+        found = []
+        for size, gates, share in product(range(len(self.sizes)), (True, False), (1, 0.5)):
+            shorter = (genes(size, end, gates, share) for end in reversed(range(len(self.ends))))
+            found.append(next((each for each in shorter if fits(self.decode(each))), None))
+        return [*dict.fromkeys(filter(None, found))]
