@@ -117,20 +117,19 @@ class Pretrained:
     def deepest_within(self, fits: Callable[[PretrainedGenotype], bool]) -> list[Genes]:
         """Where a search starts: the deepest child that fits, for each size and each cheap saving.
 
-        Dropping the gates and halving the early blocks cost little accuracy. Other cuts cost more.
+        It costs little accuracy to drop the gates, or to halve or skip the early blocks.
         """
-        early = [False, False, *(block < self.backbone.early for block, _ in self.loci)]
 
-        def genes(size: int, end: int, gates: bool, early_share: float) -> Genes:
-            pairs = zip(
-                self.even(size, end, 1, gates),
-                self.even(size, end, early_share, gates),
-                strict=True,
-            )
-            return self.canonical([pair[thin] for pair, thin in zip(pairs, early, strict=True)])
+        def genes(size: int, end: int, gates: bool, lean: bool) -> Genes:
+            full, half = self.even(size, end, 1, gates), self.even(size, end, 0.5, gates)
+            chosen = [*full]
+            for at, ((block, field), values) in enumerate(self.loci.items(), 2):
+                if lean and field == "width" and block < self.backbone.early:
+                    chosen[at] = 0 if 0 in values else half[at]
+            return self.canonical(chosen)
 
         found = []
-        for size, gates, share in product(range(len(self.sizes)), (True, False), (1, 0.5)):
-            shorter = (genes(size, end, gates, share) for end in reversed(range(len(self.ends))))
+        for size, gates, lean in product(range(len(self.sizes)), (True, False), (False, True)):
+            shorter = (genes(size, end, gates, lean) for end in reversed(range(len(self.ends))))
             found.append(next((each for each in shorter if fits(self.decode(each))), None))
         return [*dict.fromkeys(filter(None, found))]
