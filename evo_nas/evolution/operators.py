@@ -80,7 +80,7 @@ def categorical_mutation(
 def creep_mutation(
     genomes: Tensor, choices: Tensor, probability: float | Tensor, generator: Generator
 ) -> Tensor:
-    """With `probability`, move each gene one or two values up or down, as far as its range allows."""
+    """With `probability`, move each gene one or two values up or down, within its range."""
     mutated = uniform(generator, *genomes.shape) < probability
     steps = torch.tensor([-2, -1, -1, 1, 1, 2])[(6 * uniform(generator, *genomes.shape)).long()]
     return (genomes + steps * mutated).clamp(min=0).minimum(choices - 1)

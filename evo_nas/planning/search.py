@@ -86,7 +86,9 @@ def choose_proxy(
             continue
         steps = min(images, _ENOUGH_PASSES * trained) / (machine.batch_size * machine.ranks)
         # Small networks all cost about the same, since Python and not arithmetic sets their pace.
-        slowest = max(1.25 * fastest.step_seconds, _share_for_training(candidates) * seconds / max(1, steps))
+        slowest = max(
+            1.25 * fastest.step_seconds, _share_for_training(candidates) * seconds / max(1, steps)
+        )
         if machine.elapsed() > stop or (trial := speed(layout)).step_seconds > slowest:
             break
         chosen, measured = layout, trial
@@ -134,7 +136,11 @@ def plan_search(
         epochs = max(epochs, math.ceil(seconds / _SECONDS_AT_RISK), 1 + (seconds > 4 * generation))
         epochs = min(epochs, max_epochs or epochs)
         race_steps = min(race_share * seconds, _SECONDS_AT_RISK) / step
-    finalists = race.finalists_for(race_steps) if finalists is None else finalists
+    finalists = (
+        race.finalists_for(race_steps, candidates.space.tactics.fewest_lap_steps)
+        if finalists is None
+        else finalists
+    )
     laps = race.lap_steps(finalists, race_steps)
 
     saving, warming = _SECONDS_A_CHECKPOINT * bool(step), math.floor(warmup * epochs)

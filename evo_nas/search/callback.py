@@ -70,14 +70,24 @@ class GeneticSearch(Callback):
         race_checkpoint: Path | None = None,
         give_up_after: float = math.inf,
     ) -> None:
-        ga = settled(candidates.space, warmup=warmup, exploration=exploration, size_weight=size_weight, baselines=baselines)
+        ga = settled(
+            candidates.space,
+            warmup=warmup,
+            exploration=exploration,
+            size_weight=size_weight,
+            baselines=baselines,
+        )
         self.candidates, self.validation, self.seed = candidates, validation, seed
         self.population = population or found_population(
             candidates, generator_for(seed, "founders")
         )
         self.judge = Judge(candidates, fitness, ga["size_weight"], scoring_batch_size, balanced)
         self.generation_size, self.scoring_images = generation_size, scoring_images
-        self.warmup, self.exploration, self.give_up_after = ga["warmup"], ga["exploration"], give_up_after
+        self.warmup, self.exploration, self.give_up_after = (
+            ga["warmup"],
+            ga["exploration"],
+            give_up_after,
+        )
         self.finalists, self.race_checkpoint = finalists, race_checkpoint
         # A runner's steps in a given lap. A budget sets it.
         self.steps_in_lap: Callable[[int], int] | None = None

@@ -21,7 +21,7 @@ from evo_nas.search.scoring import LoadedImages, Scores, beats_a_guess
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.network import Network
-from evo_nas.spaces.space import Genes
+from evo_nas.spaces.space import Genes, by_family
 from evo_nas.training.module import Batch, TrainingModule
 from evo_nas.training.steps import Stepper
 from evo_nas.watching import progress_bar
@@ -116,7 +116,9 @@ class FinalRound:
             def points_of(index: int) -> float:
                 bar.update()
                 scores = self._score(runners[index].module.network, [field[index]])
-                contest.notes.setdefault(index, (scores.accuracy.item(), judge.plain(scores).item()))
+                contest.notes.setdefault(
+                    index, (scores.accuracy.item(), judge.plain(scores).item())
+                )
                 return judge.points(judge.fitness([field[index]], scores)).item()
 
             order = contest.run(self._batches_from, steps_in_lap, points_of)
@@ -139,7 +141,10 @@ class FinalRound:
             candidates.smallest,
             *candidates.distinct(SMALL_BASELINES, self.generator, size_bias=-8),
         ]
-        rules = {genes: name for name, genes in reversed([*candidates.space.rules(candidates.fits).items()])}
+        rules = {
+            genes: name
+            for name, genes in reversed([*candidates.space.rules(candidates.fits).items()])
+        }
         kinds = dict.fromkeys(small, "small") | dict.fromkeys(candidates.founders, "founder")
         kinds |= dict.fromkeys(members, "population")
         kinds |= dict.fromkeys(randoms, "random") | rules | {judge.largest: "largest"}
@@ -154,14 +159,18 @@ class FinalRound:
             raise TrainingError(ALL_NAN)
 
         steps = min(candidates.space.tactics.race_share * self.trainer.global_step, race.MOST_STEPS)
-        finalists = race.finalists_for(steps) if finalists is None else finalists
+        finalists = (
+            race.finalists_for(steps, candidates.space.tactics.fewest_lap_steps)
+            if finalists is None
+            else finalists
+        )
         order = comparable(fitness).argsort(descending=True, stable=True)
         ranked = [cells[index] for index in order[~fitness[order].isnan()]]
         ranked = [*filter(candidates.fits, ranked)]
         if not finalists:
             ranked = [*filter(ranked.__contains__, members), *ranked]
         elif candidates.founders:
-            ranked = race.by_family(ranked, candidates.space.family)
+            ranked = by_family(ranked, candidates.space.family)
         else:
             ranked = race.varied(ranked)
         clock = _Timekeeper(candidates)

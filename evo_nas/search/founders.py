@@ -24,7 +24,9 @@ def found_population(
     mutation_increment: float = GAConfig.mutation_increment,
 ) -> Population:
     """The space's own founders, and random ones. Their descendants will keep the limits too."""
-    founders = [*dict.fromkeys([*candidates.founders, *candidates.distinct(size, generator)])][:size]
+    founders = [*dict.fromkeys([*candidates.founders, *candidates.distinct(size, generator)])][
+        :size
+    ]
     choices = candidates.choices
     tournament = partial(tournament_selection, size=tournament_size)
     return Population(

@@ -5,8 +5,7 @@ bias. This is successive halving (Jamieson and Talwalkar, 2016), with equal work
 """
 
 import math
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from evo_nas.training.module import Batch
 from evo_nas.training.steps import Stepper
 
 MOST_STEPS = 10_000
-_MOST_FINALISTS, _FEWEST_LAP_STEPS = 16, 10
+_MOST_FINALISTS = 16
 
 
 def lap_sizes(finalists: int) -> list[int]:
@@ -34,9 +33,9 @@ def lap_steps(finalists: int, steps: float) -> list[int]:
     return [max(1, round(steps / len(sizes) / size)) for size in sizes]
 
 
-def finalists_for(steps: float) -> int:
+def finalists_for(steps: float, fewest_lap_steps: int) -> int:
     finalists = _MOST_FINALISTS
-    while finalists > 1 and lap_steps(finalists, steps)[0] < _FEWEST_LAP_STEPS:
+    while finalists > 1 and lap_steps(finalists, steps)[0] < fewest_lap_steps:
         finalists //= 2
     return finalists
 
@@ -53,15 +52,6 @@ def varied(ranked: Sequence[Genes]) -> list[Genes]:
         tried |= set(enumerate(order[-1]))
         waiting.remove(order[-1])
     return order
-
-
-def by_family(ranked: Sequence[Genes], family: Callable[[Genes], Hashable]) -> list[Genes]:
-    """The same, with the best of every family before the second best of any."""
-    places, seen = {}, Counter[Hashable]()
-    for genes in ranked:
-        places[genes] = seen[family(genes)]
-        seen[family(genes)] += 1
-    return sorted(ranked, key=places.__getitem__)
 
 
 @dataclass

@@ -61,7 +61,7 @@ class Candidates:
         """Networks that span the space, from which the latency of the others is estimated."""
         free = Candidates(self.space, self.layout)
         drawn = free.distinct(self.space.tactics.timed_networks - 2, generator_for(0, "timed"))
-        # Those that a search would start from under a few sizes are like the ones that it will meet.
+        # A space's founders, under a few sizes, are like the children that a search will meet.
         most = free.architecture(largest := free.largest()).full_cost().macs
         for place in range(min(len(drawn), 4)):
             sized = Candidates(self.space, self.layout, {"macs": most / 2 ** (place + 1)})
@@ -106,7 +106,11 @@ class Candidates:
         """Lower genes at random. The steps grow, so that a child far past a limit takes few."""
         current, count = torch.tensor(genes), 1.0
         while current.any() and not (allowed := self._allowed(current.tolist())):
-            current[torch.multinomial(current.double(), min(int(count), len(current.nonzero())), generator=generator)] -= 1
+            current[
+                torch.multinomial(
+                    current.double(), min(int(count), len(current.nonzero())), generator=generator
+                )
+            ] -= 1
             count *= 1.3
         return allowed if current.any() and allowed else self.smallest
 

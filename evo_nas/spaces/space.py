@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
@@ -81,6 +82,8 @@ class Tactics:
     # Of a run's time, without limits and with them, and then of the search's own.
     search_shares: tuple[float, float] = (0.3, 0.3)
     race_share: float = 0.25
+    # Fewer finalists race, sooner than give each less than this in the first lap.
+    fewest_lap_steps: int = 10
     # The least (passes, steps) that the final network's training must have time for.
     retraining: tuple[int, int] = (12, 500)
     # Each gene's values run from the cheapest up.
@@ -113,13 +116,13 @@ class Space(ABC):
     def choices(self) -> Sequence[int]:
         """How many values each gene can take."""
 
-    @abstractmethod
     def body(self, layout: Any, genotype: Any = None) -> nn.Module:
         """A module whose `forward(maps, genotype)` gives (N, `module.features`).
 
         With no genotype it holds the weights of all. With one it need hold only that child's,
-        under the same names.
+        under the same names. A space that overrides `network` needs none.
         """
+        raise NotImplementedError(f"{type(self).__name__} needs a body")
 
     def decode(self, genes: Sequence[int]) -> Hashable:
         return tuple(genes)
@@ -166,7 +169,7 @@ class Space(ABC):
         return []
 
     def rules(self, fits: Callable[[Genes], bool]) -> Mapping[str, Genes]:
-        """By name, what simpler methods than a search would choose. They race beside the finalists."""
+        """By name, what simpler methods would choose. They race beside the finalists."""
         return {}
 
     def family(self, genes: Genes) -> Hashable:
@@ -199,6 +202,15 @@ class Space(ABC):
     def widths(self, layout: Any) -> Sequence[Layout]:
         """In rising size, `layout` and those that differ from it in width alone."""
         return [layout]
+
+
+def by_family(ranked: Sequence[Genes], family: Callable[[Genes], Hashable]) -> list[Genes]:
+    """The same, with the best of every family before the second best of any."""
+    places, seen = {}, Counter[Hashable]()
+    for genes in ranked:
+        places[genes] = seen[family(genes)]
+        seen[family(genes)] += 1
+    return sorted(ranked, key=places.__getitem__)
 
 
 def _descended(space: Space, layout: Layout) -> Genes:

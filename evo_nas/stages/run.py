@@ -44,7 +44,9 @@ def _search(config: PipelineConfig, session: Session, folder: Path) -> Session:
     """Returns the session for retraining, with the time that the search has not counted."""
     own, budget, left = config.search, seconds_in(config.budget), None
     if budget:
-        left = (1 - own.share) * (budget - session.elapsed)
+        left = (
+            1 - (own.share or session.space.tactics.search_shares[bool(config.limits.given())])
+        ) * (budget - session.elapsed)
         budget -= left
     trainer = replace(
         config.trainer,

@@ -127,7 +127,10 @@ def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Netw
         supernet = candidates.space.start(proxy, None, session.splits.train)
     if config.supernet.near_identity:
         supernet.start_near_identity()
-    train, validation = session.splits.train, session.splits.validation.shrunk_to(supernet.input_shape[1:])
+    train, validation = (
+        session.splits.train,
+        session.splits.validation.shrunk_to(supernet.input_shape[1:]),
+    )
     if session.batch_options(config)["crop"] == 1:
         train = train.shrunk_to(supernet.input_shape[1:])
     can_enlarge = proxy.input_shape != candidates.layout.input_shape
@@ -137,7 +140,10 @@ def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Netw
         candidates,
         validation,
         found_population(
-            candidates, founders, size=config.ga.population_size, **_ga(config, session.space, _OF_THE_POPULATION)
+            candidates,
+            founders,
+            size=config.ga.population_size,
+            **_ga(config, session.space, _OF_THE_POPULATION),
         ),
         fitness=session.plugins.fitness or config.ga.fitness,
         balanced=session.balanced,

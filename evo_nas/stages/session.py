@@ -59,7 +59,7 @@ class Session:
 
     def _recipe(self, config: TrainingConfig) -> dict[str, Any]:
         given = {key: value for key, value in vars(config.recipe).items() if value is not None}
-        return {**USUAL_RECIPE, SpaceConfig, **self.space.tactics.recipe, **given, "seed": config.seed}
+        return {**USUAL_RECIPE, **self.space.tactics.recipe, **given, "seed": config.seed}
 
     def module_options(self, config: TrainingConfig) -> dict[str, Any]:
         """The keywords of a `TrainingModule`."""
@@ -116,7 +116,9 @@ def open_session(
     with open_team(options.devices, options.num_nodes, device.type) as team:
         check_unused(config)
         in_memory = None if isinstance(data, str | os.PathLike) else data
-        splits = load_splits(config.data, in_memory, options.enable_progress_bar, side=space.tactics.side)
+        splits = load_splits(
+            config.data, in_memory, options.enable_progress_bar, side=space.tactics.side
+        )
         named = printable(", ".join(splits.classes[:3])) + ", ..." * (len(splits.classes) > 3)
         flips = "on" if config.data.flips else "off"
         print(f"{config.data.name}: {splits.describe()} ({named}), flips {flips}", flush=True)

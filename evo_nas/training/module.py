@@ -46,7 +46,9 @@ def _described(network: Network) -> dict[str, Any]:
 def _rebuilt(description: dict[str, Any], own: Space | None) -> Network:
     space = space_named(description["space"], own, **description["arguments"])
     space = space.at(layout := storage.parsed(space.layout_type, description["layout"]))
-    return space.network(layout, description["genotype"] and space.from_json(description["genotype"]))
+    return space.network(
+        layout, description["genotype"] and space.from_json(description["genotype"])
+    )
 
 
 class TrainingModule(LightningModule):

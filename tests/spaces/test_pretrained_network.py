@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 import timm
 import torch
+from evo_nas.spaces.pretrained.graph import to_onnx
 from timm.models._hub import save_for_hf
 from torch.nn import functional as F
 from torch.optim.swa_utils import update_bn
@@ -21,7 +22,6 @@ from evo_nas.spaces.pretrained.backbone import FAMILIES, _epsilon, describe, loa
 from evo_nas.spaces.pretrained.blocks import Backbone
 from evo_nas.spaces.pretrained.cost import cost_of
 from evo_nas.spaces.pretrained.genotype import PretrainedGenotype
-from evo_nas.spaces.pretrained.graph import to_onnx
 from evo_nas.spaces.pretrained.head import fit_head
 from evo_nas.spaces.pretrained.importance import _greedy_order, with_ridge
 from evo_nas.spaces.pretrained.network import Child, Supernet

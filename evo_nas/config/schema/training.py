@@ -94,7 +94,9 @@ class GAConfig:
     scoring_batch_size: int = setting(64, "images that share BatchNorm statistics", Interval(2))
     warmup: float | None = setting(None, "share of epochs before evolving; null: 0.3", BELOW_ONE)
     exploration: float | None = setting(None, "of later steps, on a random child; null: 1", SHARE)
-    size_weight: float | None = setting(None, "in the fitness; null: 1, as the score's", Interval(0, 8))
+    size_weight: float | None = setting(
+        None, "in the fitness; null: 1, as the score's", Interval(0, 8)
+    )
     baselines: int | None = setting(None, "random networks scored too; null: 24", Interval(2, 1000))
     finalists: int | None = setting(None, "in the final round; null: up to 16", Interval(0, 256))
     fitness_function: str | None = setting(None, "your own, as MODULE.NAME", code=True)
@@ -106,6 +108,7 @@ class SpaceConfig(OwnSpaceConfig):
     blocks: int | None = setting(
         None, "of a cell; null: 5, or 4 in darts", Interval(1, limits.MOST_BLOCKS)
     )
+    backbone: str | None = setting(None, "a timm name or a folder; null: chosen", text=True)
 
 
 @dataclass

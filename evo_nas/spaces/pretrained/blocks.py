@@ -2,13 +2,11 @@
 
 import math
 import operator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import PositiveFloat, PositiveInt, TypeAdapter, ValidationError
-
-from evo_nas.errors import InputError, printable
+from pydantic import PositiveFloat, PositiveInt
 
 type Activation = Literal["none", "relu", "relu6", "hard_swish", "silu"]
 
@@ -104,19 +102,3 @@ class Backbone:
         """How many blocks write maps of at least an eighth of the image's side."""
         strides = accumulate((block.stride for block in self.blocks), operator.mul)
         return sum(stride <= 8 for stride in strides)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, content: Any) -> Backbone:
-        return checked(cls, content, "backbone")
-
-
-def checked[T](kind: type[T], content: Any, name: str) -> T:
-    try:
-        return TypeAdapter(kind).validate_python(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, (name, *first["loc"])))
-        raise InputError(printable(f"{place}: {first['msg']}")) from None

@@ -1,29 +1,17 @@
-"""What a child costs, by arithmetic alone."""
+"""What a child costs, by arithmetic alone.
+
+`layers` counts a runtime's operations once fused, and `values` those that pass an activation, a
+gate or a pooling which it cannot fuse. With the multiply-adds, they foretell latency best.
+"""
 
 import math
 from collections import Counter
-from typing import NamedTuple
 
+from evo_nas.spaces.cost import Cost
 from evo_nas.spaces.pretrained.blocks import SMOOTH, Backbone, Conv
 from evo_nas.spaces.pretrained.genotype import PretrainedGenotype, Size
 
 _GATE_OPERATIONS = 5
-
-
-class Cost(NamedTuple):
-    """For one image. `operations` and `values` are what a runtime runs and writes, once fused."""
-
-    params: int = 0
-    macs: int = 0
-    values: int = 0
-    operations: int = 0
-    # The values that pass an activation or a gate which is not fused.
-    unfused_values: int = 0
-
-    @property
-    def latency_terms(self) -> tuple[int, ...]:
-        """Latency is near a sum of these, with no negative coefficient."""
-        return 1, self.macs, self.values, self.operations, self.unfused_values
 
 
 def _strided(size: Size, stride: int) -> Size:
@@ -37,9 +25,8 @@ def _conv_cost(conv: Conv, size: Size) -> dict[str, int]:
     return {
         "params": weights + 2 * conv.outputs,
         "macs": weights * pixels,
-        "values": conv.outputs * pixels,
-        "operations": 1 + smooth,
-        "unfused_values": conv.outputs * pixels * smooth,
+        "layers": 1 + smooth,
+        "values": conv.outputs * pixels * smooth,
     }
 
 
@@ -55,12 +42,12 @@ def cost_of(backbone: Backbone, genotype: PretrainedGenotype, classes: int) -> C
             total.update(
                 params=weights + block.gate.squeezed + conv.inputs,
                 macs=weights,
-                operations=_GATE_OPERATIONS,
-                unfused_values=conv.inputs * math.prod(before),
+                layers=_GATE_OPERATIONS,
+                values=conv.inputs * math.prod(before),
             )
         if block.shortcut:
             total.update(_conv_cost(block.shortcut, size))
         if block.max_pool:
             size = _strided(size, 2)
-            total.update(operations=1, values=conv.outputs * math.prod(size))
+            total.update(layers=1, values=conv.outputs * math.prod(size))
     return Cost(**total)

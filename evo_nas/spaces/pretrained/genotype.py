@@ -4,8 +4,9 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import Any
 
+from evo_nas import storage
 from evo_nas.errors import InputError
-from evo_nas.spaces.pretrained.blocks import SMOOTH, Backbone, Block, checked
+from evo_nas.spaces.pretrained.blocks import SMOOTH, Backbone, Block
 
 WIDTH_STEPS, _CHANNEL_MULTIPLE = 8, 8
 _SIDE_RANGE = range(33, 1025)
@@ -79,11 +80,11 @@ class PretrainedGenotype:
         return [*self.blocks(backbone).values()][-1].convs[-1].outputs
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return storage.as_json(asdict(self))
 
     @classmethod
     def from_json(cls, content: Any, backbone: Backbone) -> PretrainedGenotype:
-        genotype = checked(cls, content, "genotype")
+        genotype = storage.parsed(cls, content, "genotype.")
         if any(side not in _SIDE_RANGE for side in genotype.size):
             raise InputError(f"genotype.size must be from {_SIDE_RANGE[0]} to {_SIDE_RANGE[-1]}")
         count, counts = len(genotype.cuts), [end + 1 for end in ends_of(backbone)]

@@ -46,7 +46,7 @@ class ConvLayer(nn.Module):
             weight = weight * part(scale, 1, conv.inputs)
         groups = conv.inputs if conv.depthwise else 1
         # update_bn clears the momentum while it gathers new statistics.
-        fused, bias = self.frozen and norm.momentum is not None, None
+        fused, bias = self.frozen and self.training and norm.momentum is not None, None
         if fused:
             weight, bias = self.fused()
         maps = F.conv2d(maps, weight, bias, conv.stride, conv.kernel // 2, 1, groups)

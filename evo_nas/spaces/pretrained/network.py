@@ -1,6 +1,7 @@
 """The supernet, and the stand-alone child that is taken from it."""
 
-from collections.abc import Iterable, Sequence
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,108 +9,133 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evo_nas.spaces.pretrained.blocks import Backbone, Block
+from evo_nas.data.images import resized
+from evo_nas.spaces.network import Network
+from evo_nas.spaces.pretrained.blocks import Block
 from evo_nas.spaces.pretrained.genotype import PretrainedGenotype, Size
 from evo_nas.spaces.pretrained.head import fit_head
 from evo_nas.spaces.pretrained.importance import sort_block, sort_last_block
 from evo_nas.spaces.pretrained.layers import BlockLayer, ConvLayer, Normalise, part
-from evo_nas.spaces.pretrained.space import Pretrained
 
 _FEWEST_TRAINED_BLOCKS = 3
-
-
-def resized(images: Tensor, size: Size) -> Tensor:
-    if images.shape[2:] == size:
-        return images
-    return F.interpolate(images, size, mode="bilinear", antialias=True)
+# Muon's rate suits weights of this root mean square. Backbones differ fourfold in theirs.
+_USUAL_WEIGHT, _HEAD_RATE = 0.0286, 3.0
 
 
 def _pooled(maps: Tensor) -> Tensor:
     return F.adaptive_avg_pool2d(maps, 1).flatten(1)
 
 
-class Child(nn.Module):
-    """Takes grey or colour images in [0, 1], at the genotype's size."""
+class _Inherited(Network):
+    """Takes grey or colour images in [0, 1], and resizes any that are not of a child's size."""
 
-    def __init__(self, backbone: Backbone, genotype: PretrainedGenotype, classes: int) -> None:
-        super().__init__()
-        self.backbone, self.genotype, self.plan = backbone, genotype, genotype.blocks(backbone)
-        self.normalise = Normalise(backbone.mean, backbone.std)
+    def build(self) -> None:
+        self.backbone = self.layout.backbone
+        self.normalise = Normalise(self.backbone.mean, self.backbone.std)
+
+    @property
+    def mean(self) -> Tensor:  # type: ignore[override]
+        return self.normalise.mean
+
+    def set_normalisation(self, mean: Tensor, std: Tensor) -> None:
+        """The backbone's own stays."""
+
+    def standardise(self, images: Tensor) -> Tensor:
+        """That waits until the images have a child's size."""
+        return images
+
+    def classify(self, maps: Tensor, genotype: Any = None) -> Tensor:
+        return next(self.classify_each(maps, [genotype]))
+
+    def _convolutions(self) -> list[ConvLayer]:
+        return [module for module in self.modules() if isinstance(module, ConvLayer)]
+
+    def matrices(self) -> list[nn.Parameter]:
+        return [layer.weight for layer in self._convolutions() if layer.weight.requires_grad]
+
+    def rate_shares(self) -> tuple[float, float]:
+        sizes = [weight.detach().square().mean().sqrt().item() for weight in self.matrices()]
+        return statistics.median(sizes) / _USUAL_WEIGHT, _HEAD_RATE
+
+    def _freeze(self, early: Iterable[nn.Module]) -> None:
+        """Stop training what takes most of a step and gains nothing on a few thousand images.
+
+        That is the depthwise filters, and the early blocks. In a child those also keep their
+        running statistics, since a small batch's would shift every image's colours.
+        """
+        for block in early:
+            for module in block.requires_grad_(False).modules():
+                if isinstance(module, ConvLayer):
+                    module.frozen = module.norm.track_running_stats
+        for layer in self._convolutions():
+            if layer.weight.shape[1] == 1:
+                layer.weight.requires_grad_(False)
+
+
+class Child(_Inherited):
+    def build(self) -> None:
+        super().build()
+        self.plan = self.genotype.blocks(self.backbone)
         self.blocks = nn.ModuleDict(
             {str(at): BlockLayer(block, False) for at, block in self.plan.items()}
         )
-        self.classifier = nn.Linear(genotype.features(backbone), classes)
+        self.classifier = nn.Linear(self.genotype.features(self.backbone), self.layout.classes)
 
     def features(self, images: Tensor) -> Tensor:
-        maps = self.normalise(images)
+        maps = self.normalise(resized(images, self.genotype.size))
         for at, block in self.plan.items():
             maps = self.blocks[str(at)](maps, block)
         return _pooled(maps)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.classifier(self.features(images))
+    def classify_each(self, maps: Tensor, genotypes: Sequence[Any]) -> Iterator[Tensor]:
+        yield self.classifier(self.dropout(self.features(maps)))
 
     def freeze(self) -> None:
-        """Stop training what takes most of a step and gains nothing on a few thousand images.
-
-        That is the depthwise filters, and the early blocks. Those blocks also keep
-        their running statistics, since a small batch's would shift every image's colours.
-        """
-        for at in [*self.plan][:-_FEWEST_TRAINED_BLOCKS]:
-            if at < self.backbone.early:
-                for module in self.blocks[str(at)].requires_grad_(False).modules():
-                    if isinstance(module, ConvLayer):
-                        module.frozen = True
-        for module in self.modules():
-            if isinstance(module, ConvLayer) and module.weight.shape[1] == 1:
-                module.weight.requires_grad_(False)
-
-    def matrices(self) -> list[nn.Parameter]:
-        """The trained weights that a BatchNorm follows: those for Muon, once flattened."""
-        layers = (module for module in self.modules() if isinstance(module, ConvLayer))
-        return [layer.weight for layer in layers if layer.weight.requires_grad]
+        early = [at for at in [*self.plan][:-_FEWEST_TRAINED_BLOCKS] if at < self.backbone.early]
+        self._freeze(self.blocks[str(at)] for at in early)
 
 
-class Supernet(nn.Module):
-    """Takes images of any size, and always normalises by the batch's own statistics."""
+class Supernet(_Inherited):
+    """Always normalises by the batch's own statistics."""
 
-    def __init__(
-        self, backbone: Backbone, classes: int, weights: dict[str, Tensor] | None = None
-    ) -> None:
-        """`weights` are from `load_backbone`. Leave them out if a checkpoint is to be loaded."""
-        super().__init__()
-        self.backbone, self.classes, self.space = backbone, classes, Pretrained(backbone)
-        self.normalise = Normalise(backbone.mean, backbone.std)
-        self.blocks = nn.ModuleList(BlockLayer(block, True) for block in backbone.blocks)
-        if weights:
-            self.blocks.load_state_dict(weights | dict(self.blocks.named_buffers()))
+    # Makes a finalist from the backbone's own weights. Shared training gives it no better a start.
+    prepare: Callable[[PretrainedGenotype], Child] | None = None
+
+    def build(self) -> None:
+        super().build()
+        self.blocks = nn.ModuleList(BlockLayer(block, True) for block in self.backbone.blocks)
         # One for each block at which a child may end.
-        self.classifiers = nn.ModuleDict()
+        self.classifier: Any = nn.ModuleDict()
         for genotype in self._truncations():
-            classifier = nn.Linear(genotype.features(backbone), classes)
-            self.classifiers[str(len(genotype.cuts))] = classifier
-            for weight in classifier.parameters():
-                nn.init.zeros_(weight)
+            head = nn.Linear(genotype.features(self.backbone), self.layout.classes)
+            self.classifier[str(len(genotype.cuts))] = head
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return self.layout.input_shape[0], *self.layout.sizes[-1]
+
+    def freeze(self) -> None:
+        self._freeze(self.blocks[: self.backbone.early])
+
+    def finalist(self, genotype: PretrainedGenotype) -> Child:
+        return (
+            self.prepare(genotype).to(self.mean.device) if self.prepare else self.extract(genotype)
+        )
 
     def _truncations(self) -> list[PretrainedGenotype]:
         """The whole backbone, and then each shorter start of it."""
-        return [*map(self.space.decode, self.space.simple_rules(0)["last blocks cut"])]
+        genes = self.layout.genes
+        return [*map(genes.decode, genes.simple_rules(0)["last blocks cut"])]
 
     def _classifier(self, genotype: PretrainedGenotype) -> Any:
-        return self.classifiers[str(len(genotype.cuts))]
+        return self.classifier[str(len(genotype.cuts))]
 
     def _classify(self, features: Tensor, genotype: PretrainedGenotype) -> Tensor:
         head = self._classifier(genotype)
-        return F.linear(features, head.weight[:, : features.shape[1]], head.bias)
+        return F.linear(self.dropout(features), head.weight[:, : features.shape[1]], head.bias)
 
-    def forward(self, images: Tensor, genotype: PretrainedGenotype) -> Tensor:
-        return self.logits_of_each(images, [genotype])[0]
-
-    def logits_of_each(self, images: Tensor, genotypes: Sequence[PretrainedGenotype]) -> Tensor:
-        """(children, images, classes)."""
-        return torch.stack(
-            [*map(self._classify, self.features_of_each(images, genotypes), genotypes, strict=True)]
-        )
+    def classify_each(self, maps: Tensor, genotypes: Sequence[Any]) -> Iterator[Tensor]:
+        return map(self._classify, self.features_of_each(maps, genotypes), genotypes, strict=True)
 
     def features_of_each(
         self, images: Tensor, genotypes: Sequence[PretrainedGenotype]
@@ -137,7 +163,7 @@ class Supernet(nn.Module):
     def extract(self, genotype: PretrainedGenotype) -> Child:
         """The child with copies of its weights. Its running statistics are yet to be gathered."""
         with torch.random.fork_rng(devices=[]):
-            child = Child(self.backbone, genotype, self.classes).to(self.normalise.mean.device)
+            child = Child(self.layout, self.space, genotype).to(self.mean.device)
         sources = dict(self.blocks.named_parameters(prefix="blocks"))
         sources |= self._classifier(genotype).named_parameters(prefix="classifier")
         for at, block in child.plan.items():
@@ -169,4 +195,6 @@ class Supernet(nn.Module):
         features = [self.features_of_each(images, genotypes) for images, _ in batches]
         labels = torch.cat([labels for _, labels in batches])
         for genotype, *parts in zip(genotypes, *features, strict=True):
-            fit_head(torch.cat(parts), labels, self.classes).copy_to(self._classifier(genotype))
+            fit_head(torch.cat(parts), labels, self.layout.classes).copy_to(
+                self._classifier(genotype)
+            )

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
+from evo_nas.data.images import resized
 from evo_nas.spaces.pretrained.blocks import Block
 from evo_nas.spaces.pretrained.genotype import PretrainedGenotype
 from evo_nas.spaces.pretrained.importance import pixels, with_ridge
-from evo_nas.spaces.pretrained.network import Child, Supernet, resized
+from evo_nas.spaces.pretrained.network import Child, Supernet
 
 
 def _ends_linearly(block: Block) -> bool:
@@ -32,7 +33,7 @@ def _refit(layer: Any, inputs: Tensor, targets: Tensor) -> None:
 
 @torch.no_grad()
 def repaired(supernet: Supernet, genotype: PretrainedGenotype, images: Tensor) -> Child:
-    """The child, frozen for fine-tuning, and with the running statistics of about 128 `images`.
+    """The child, with the running statistics of about 128 `images`.
 
     From the first cut on, each block's projection is refitted to give the whole backbone's maps,
     as in He et al., "Channel pruning for accelerating very deep neural networks", 2017. That also
@@ -52,5 +53,4 @@ def repaired(supernet: Supernet, genotype: PretrainedGenotype, images: Tensor) -
                 _refit(layer.convs[-1], layer.hidden(maps, kept), targets)
             maps = layer(maps, kept)
     update_bn([images], child)
-    child.freeze()
     return child

@@ -1,135 +1,203 @@
-"""The genes of a backbone's children."""
+"""`space=pretrained`: which backbone, at which sizes, and how its children are searched."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import product
-from typing import Any, ClassVar
+from collections.abc import Callable, Hashable, Sequence
+from copy import replace
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
+from annotated_types import MinLen
+
+from evo_nas.data.images import ImageSet
+from evo_nas.errors import InputError, printable
+from evo_nas.spaces.cost import Cost
+from evo_nas.spaces.network import Network
+from evo_nas.spaces.pretrained.backbone import load_backbone
 from evo_nas.spaces.pretrained.blocks import Backbone
-from evo_nas.spaces.pretrained.genotype import (
-    SKIPPED,
-    WIDTH_STEPS,
-    Cut,
-    PretrainedGenotype,
-    Size,
-    ends_of,
-    options_of,
+from evo_nas.spaces.pretrained.cost import cost_of
+from evo_nas.spaces.pretrained.genes import SIDES, GeneMap, sizes_for
+from evo_nas.spaces.pretrained.genotype import PretrainedGenotype, Size
+from evo_nas.spaces.pretrained.network import Child, Supernet
+from evo_nas.spaces.pretrained.starting import Starter
+from evo_nas.spaces.space import (
+    Classes,
+    Genes,
+    Layout,
+    Need,
+    Shape,
+    Space,
+    Tactics,
+    Task,
+    by_family,
 )
 
-SIDES = 64, 80, 96, 112, 128, 160, 192, 224
-_LONGEST_ASPECT = 2
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-type Genes = tuple[int, ...]
-
-
-def sizes_for(height: int, width: int, sides: Sequence[int] = SIDES) -> tuple[Size, ...]:
-    """Sizes in about these proportions, each with the area of a square of one of `sides`."""
-    stretch = min(max(width / height, 1 / _LONGEST_ASPECT), _LONGEST_ASPECT) ** 0.5
-    sizes = ((8 * round(side / stretch / 8), 8 * round(side * stretch / 8)) for side in sides)
-    return tuple(dict.fromkeys(sizes))
+SMALL, LARGE = "mobilenetv3_small_100.lamb_in1k", "mobilenetv3_large_100.ra_in1k"
+# Limits at or above which most of the large backbone fits. Below them its parts lose to the small.
+_ROOMY = {"params": 1.5e6, "macs": 1e8, "latency_ms": 1.5}
+# Training the large one, and even fetching it to time it, is no use with less.
+_SECONDS_FOR_THE_LARGE = 90
+_SIDE_UNDER_LIMITS, _SIDES_WITHOUT = 160, 3
 
 
 @dataclass(frozen=True)
-class Pretrained:
-    """The genes are the size, the end, and each block's choices, all from the cheapest up."""
+class Source(Layout):
+    """`weights` is timm's name for the backbone, or its folder. Only training needs them."""
 
-    name: ClassVar = "pretrained"
-    genes_per_block: ClassVar = 1
-
-    backbone: Backbone
-    sizes: tuple[Size, ...] = sizes_for(1, 1)
-
-    @cached_property
-    def ends(self) -> list[int]:
-        return ends_of(self.backbone)
+    weights: str
+    sizes: Annotated[tuple[Size, ...], MinLen(1)]
+    input_shape: Shape
+    classes: Classes
+    backbone: Backbone = field(hash=False)
 
     @cached_property
-    def loci(self) -> dict[tuple[int, str], tuple[Any, ...]]:
-        """The values of each gene after the first two, by (block, field)."""
-        return {
-            (index, field): values
-            for index, block in enumerate(self.backbone.blocks)
-            for field, values in options_of(block, index == self.ends[-1]).items()
-            if len(values) > 1
-        }
+    def genes(self) -> GeneMap:
+        return GeneMap(self.backbone, self.sizes)
+
+    def describe(self) -> str:
+        name, (height, width) = printable(self.backbone.name), self.sizes[-1]
+        licence = printable(self.backbone.licence)
+        return f"part of {name} (licence: {licence}), for images of up to {height} x {width}"
+
+
+@lru_cache(maxsize=2**14)
+def _cost(layout: Source, genotype: PretrainedGenotype) -> Cost:
+    return cost_of(layout.backbone, genotype, layout.classes)
+
+
+@dataclass(frozen=True)
+class Pretrained(Space):
+    """With no `backbone`, the limits, the time and the device choose one."""
+
+    backbone: str | None = field(default=None, compare=False)
+    layout: Source | None = field(default=None, repr=False)
+
+    name: ClassVar[str] = "pretrained"
+    layout_type: ClassVar[type[Layout]] = Source
+    # Shared weights favour the children that are cut least, and so only propose. A race of real
+    # fine-tuning gets most of the time. It flatters shallow children, so size still has some say.
+    tactics: ClassVar[Tactics] = Tactics(
+        recipe={"batch_size": 32, "learning_rate": 1e-3, "shift": 0.0, "crop": 0.7}
+        | dict.fromkeys(("drop_path", "dropout", "cutout"), 0.0),
+        ga={"warmup": 0.0, "exploration": 0.0, "size_weight": 0.4, "baselines": 6},
+        search_shares=(0.12, 0.5),
+        race_share=0.75,
+        fewest_lap_steps=100,
+        retraining=(5, 150),
+        ordered_genes=True,
+        front_from_race=True,
+        accelerated=False,
+        timed_networks=7,
+        side=224,
+    )
+
+    @property
+    def _genes(self) -> GeneMap:
+        assert self.layout, "the genes depend on the backbone: call at(layout) first"
+        return self.layout.genes
+
+    def at(self, layout: Source) -> Pretrained:
+        return replace(self, layout=layout)
+
+    def _rungs(self, need: Need) -> list[tuple[str, int]]:
+        """Backbones with their largest side, in rising cost."""
+        if need.limits:
+            is_roomy = all(cap >= _ROOMY.get(name, 2 * cap) for name, cap in need.limits.items())
+            has_time = (need.seconds or _SECONDS_FOR_THE_LARGE) >= _SECONDS_FOR_THE_LARGE
+            return [
+                (self.backbone or (LARGE if is_roomy and has_time else SMALL), _SIDE_UNDER_LIMITS)
+            ]
+        rungs = [(SMALL, 96), (SMALL, 128), (SMALL, 160), (LARGE, 160), (LARGE, 192), (LARGE, 224)]
+        if need.device == "cpu" and need.seconds is None:
+            rungs = rungs[:4]
+        elif need.device == "cpu" and (need.seconds or 0) < _SECONDS_FOR_THE_LARGE:
+            rungs = rungs[:3]
+        return [*dict.fromkeys((self.backbone or name, side) for name, side in rungs)]
+
+    def layouts(self, task: Task, need: Need) -> Sequence[Layout]:
+        if task.input_shape[0] not in (1, 3):
+            raise InputError("space=pretrained takes grey or colour images: use space=enas")
+        rungs, layouts = self._rungs(need), []
+        backbones = {name: load_backbone(name)[0] for name in dict(rungs)}
+        for name, most in rungs:
+            sides = [side for side in SIDES if side <= most][
+                0 if need.limits else -_SIDES_WITHOUT :
+            ]
+            folder, sizes = Path(name).expanduser(), sizes_for(*task.input_shape[1:], sides)
+            weights = str(folder.absolute()) if folder.is_dir() else name
+            layouts.append(Source(weights, sizes, task.input_shape, task.classes, backbones[name]))
+        return layouts
 
     @property
     def choices(self) -> list[int]:
-        return [len(self.sizes), len(self.ends), *map(len, self.loci.values())]
-
-    @property
-    def whole(self) -> Genes:
-        return tuple(count - 1 for count in self.choices)
-
-    @property
-    def smallest(self) -> Genes:
-        return self.canonical([0] * len(self.choices))
+        return self._genes.choices
 
     def decode(self, genes: Sequence[int]) -> PretrainedGenotype:
-        size, end, *rest = genes
-        chosen = {at: self.loci[at][gene] for at, gene in zip(self.loci, rest, strict=True)}
-        last, cuts = self.ends[end], []
-        for index, block in enumerate(self.backbone.blocks[: last + 1]):
-            fields = {
-                # A last block has fewer options: it has no gate, and cannot be skipped.
-                field: chosen[index, field] if chosen.get((index, field)) in values else values[0]
-                for field, values in options_of(block, index == last).items()
-            }
-            cuts.append(Cut(**fields) if fields["width"] else SKIPPED)
-        return PretrainedGenotype(self.sizes[size], tuple(cuts))
-
-    def encode(self, genotype: PretrainedGenotype) -> Genes:
-        """A gene that has no effect is the backbone's, so a block that returns is undamaged."""
-        genes = dict(zip(self.loci, self.whole[2:], strict=True))
-        last = len(genotype.cuts) - 1
-        for index, cut in enumerate(genotype.cuts):
-            for field, values in options_of(self.backbone.blocks[index], index == last).items():
-                if (index, field) in genes and (field == "width" or (cut.width and values[1:])):
-                    genes[index, field] = self.loci[index, field].index(getattr(cut, field))
-        return self.sizes.index(genotype.size), self.ends.index(last), *genes.values()
+        return self._genes.decode(genes)
 
     def canonical(self, genes: Sequence[int]) -> Genes:
-        """The one spelling of these genes' network."""
-        return self.encode(self.decode(genes))
+        return self._genes.canonical(genes)
 
-    def even(self, size: int, end: int, share: float = 1, gates: bool = True) -> Genes:
-        """The child whose every block keeps about `share` of its width."""
+    def smallest(self, layout: Source) -> Genes:
+        return layout.genes.smallest
 
-        def gene(field: str, values: tuple[Any, ...]) -> int:
-            if field == "width":
-                widths = filter(None, values)
-                return values.index(min(widths, key=lambda width: abs(width / values[-1] - share)))
-            return gates if field == "gate" else len(values) - 1
+    def cost(self, layout: Source, genotype: PretrainedGenotype) -> Cost:
+        return _cost(layout, genotype)
 
-        rest = (gene(field, values) for (_, field), values in self.loci.items())
-        return self.canonical([size, end, *rest])
+    def input_shape(self, layout: Source, genotype: PretrainedGenotype) -> Shape:
+        return layout.input_shape[0], *genotype.size
 
-    def simple_rules(self, size: int) -> dict[str, list[Genes]]:
-        """Each rule's children, from the whole backbone at `sizes[size]` down to the cheapest."""
-        end, steps = len(self.ends) - 1, range(WIDTH_STEPS, 0, -1)
-        return {
-            "last blocks cut": [self.even(size, at) for at in range(end, -1, -1)],
-            "thinned evenly": [self.even(size, end, step / WIDTH_STEPS) for step in steps],
-            "lower resolution": [self.even(at, end) for at in range(size, -1, -1)],
+    def network(self, layout: Source, genotype: Any = None) -> Network:
+        return (Supernet if genotype is None else Child)(layout, self.at(layout), genotype)
+
+    def start(self, layout: Source, genotype: Any, train: ImageSet) -> Network:
+        backbone, weights = load_backbone(layout.weights)
+        if backbone != layout.backbone:
+            raise InputError(printable(f"{layout.weights} is not the backbone that was searched"))
+        starter = Starter(Supernet(layout, self.at(layout)), weights, train)
+        return starter.supernet() if genotype is None else starter.child(genotype)
+
+    def family(self, genes: Genes) -> Hashable:
+        """Its size and its last block."""
+        return genes[:2]
+
+    def founders(self, fits: Callable[[Genes], bool]) -> list[Genes]:
+        genes, layout = self._genes, self.layout
+        found = genes.deepest_within(lambda genotype: fits(genes.encode(genotype)))
+        if genes.whole in found:
+            found += genes.simple_rules(genes.whole[0])["last blocks cut"][1:4]
+
+        def promise(each: Genes) -> int:
+            cost = _cost(layout, genes.decode(each))
+            return cost.params * cost.macs
+
+        return by_family(sorted(found, key=promise, reverse=True), self.family)
+
+    def rules(self, fits: Callable[[Genes], bool]) -> dict[str, Genes]:
+        """Each goes from the whole backbone, at about 128 pixels, as far as the limits need."""
+        genes = self._genes
+        if fits(genes.whole):
+            return {"whole backbone": genes.whole}
+        size = min(
+            range(len(genes.sizes)),
+            key=lambda n: abs(genes.sizes[n][0] * genes.sizes[n][1] - 128**2),
+        )
+        chosen = {
+            name: next(filter(fits, line), None) for name, line in genes.simple_rules(size).items()
         }
+        whole = {"whole backbone": genes.even(size, genes.whole[1])}
+        return whole | {name: each for name, each in chosen.items() if each}
 
-    def deepest_within(self, fits: Callable[[PretrainedGenotype], bool]) -> list[Genes]:
-        """Where a search starts: the deepest child that fits, for each size and each cheap saving.
+    def to_json(self, genotype: PretrainedGenotype) -> dict[str, Any]:
+        return genotype.to_json()
 
-        It costs little accuracy to drop the gates, or to halve or skip the early blocks.
-        """
+    def from_json(self, content: Any) -> PretrainedGenotype:
+        return PretrainedGenotype.from_json(content, self._genes.backbone)
 
-        def genes(size: int, end: int, gates: bool, lean: bool) -> Genes:
-            full, half = self.even(size, end, 1, gates), self.even(size, end, 0.5, gates)
-            chosen = [*full]
-            for at, ((block, field), values) in enumerate(self.loci.items(), 2):
-                if lean and field == "width" and block < self.backbone.early:
-                    chosen[at] = 0 if 0 in values else half[at]
-            return self.canonical(chosen)
+    def draw(self, genotype: PretrainedGenotype) -> Figure:
+        from evo_nas.spaces.pretrained.drawing import draw_child
 
-        found = []
-        for size, gates, lean in product(range(len(self.sizes)), (True, False), (False, True)):
-            shorter = (genes(size, end, gates, lean) for end in reversed(range(len(self.ends))))
-            found.append(next((each for each in shorter if fits(self.decode(each))), None))
-        return [*dict.fromkeys(filter(None, found))]
+        return draw_child(self._genes.backbone, genotype)
