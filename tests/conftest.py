@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 
 from evo_nas import cli
 from evo_nas.evolution.operators import random_genomes
+from evo_nas.seeding import seeded_weights
 from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.darts import Darts
 from evo_nas.spaces.enas.genotype import Enas
@@ -18,6 +20,7 @@ from evo_nas.spaces.skeleton import Skeleton
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
+HUB = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
 SMALL = {
     "search": (
         "trainer.max_epochs=3 trainer.limit_train_batches=3 recipe.batch_size=16 space.blocks=2 "
@@ -35,6 +38,8 @@ SMALL["compare"] = SMALL["retrain"] + " randoms=2"
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Downloaded weights are kept between tests.
+    monkeypatch.setenv("HF_HOME", HUB)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     torch.manual_seed(0)
 
@@ -118,6 +123,8 @@ def run():
     def command(name, *overrides):
         applying = any(override.startswith("model=") for override in overrides)
         small = [] if applying else SMALL.get(name, "").split()
+        if name in ("run", "search") and not any(each.startswith("space=") for each in overrides):
+            small.append("space=enas")
         cli.main([name, *small, *overrides])
 
     return command
@@ -154,3 +161,23 @@ def table():
     frame["price"] = (1000 + 3 * frame["length (mm)"] + 40 * (frame["colour"] == "red")).round(2)
     frame.to_csv("table.csv", index=False)
     return frame
+
+
+@pytest.fixture(scope="session")
+def save_tiny():
+    """Saves a timm network with random weights, as a folder for `space.backbone=`."""
+    import timm
+    from timm.models._hub import save_for_hf
+
+    def save(name, folder, **arguments):
+        with seeded_weights(0):
+            network = timm.create_model(name, num_classes=2, **arguments)
+            for module in network.modules():
+                if isinstance(module, torch.nn.BatchNorm2d):
+                    torch.nn.init.uniform_(module.weight, 0.5, 1)
+                    torch.nn.init.normal_(module.bias, 0.3, 0.3)
+                    module.running_var.fill_(0.01)
+        save_for_hf(network, folder, model_args=arguments, safe_serialization=True)
+        return network
+
+    return save

@@ -147,7 +147,7 @@ class FinalRound:
         }
         kinds = dict.fromkeys(small, "small") | dict.fromkeys(candidates.founders, "founder")
         kinds |= dict.fromkeys(members, "population")
-        kinds |= dict.fromkeys(randoms, "random") | rules | {judge.largest: "largest"}
+        kinds |= dict.fromkeys(randoms, "random") | {judge.largest: "largest"} | rules
         cells = list(kinds)
         scores = self._score(supernet, cells)
         judge.weigh_size(randoms, Scores(*(each[[*map(cells.index, randoms)]] for each in scores)))

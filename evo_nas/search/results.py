@@ -10,6 +10,8 @@ from evo_nas.evolution.pareto import pareto_front
 from evo_nas.search.callback import GeneticSearch
 from evo_nas.spaces.architecture import front_measure
 
+_UNNAMED = ("population", "founder", "random", "small")
+
 
 def search_metrics(search: GeneticSearch) -> dict[str, float]:
     standings = search.standings
@@ -29,6 +31,40 @@ def search_metrics(search: GeneticSearch) -> dict[str, float]:
         **search.candidates.amounts(search.best, measured=True),
     }
     return {name: round(value, 6) for name, value in metrics.items()}
+
+
+def verdict(search: GeneticSearch, metrics: dict[str, float]) -> str:
+    size = f"{metrics['params']:,} parameters and {metrics['macs']:,} multiply-adds"
+    if not metrics["learned"]:
+        return (
+            "The search learned nothing: no candidate beat always guessing the commonest class, so "
+            f"there is no winner. architecture.json is the largest allowed network, of {size}. "
+            "Allow more time, or check the labels and data.size."
+        )
+    if (
+        search.standings
+        and search.standings.raced
+        and search.candidates.space.tactics.front_from_race
+    ):
+        raced, kinds = (
+            search.standings.raced,
+            search.standings.kinds | {search.standings.winner: "winner"},
+        )
+        named = {
+            kinds[genes]: note[0] for genes, note in raced.items() if kinds[genes] not in _UNNAMED
+        }
+        figures = ", ".join(f"{name} {accuracy:.1%}" for name, accuracy in named.items())
+        return f"Winner: {size}.\nValidation accuracy after the same short fine-tuning: {figures}."
+    is_largest = search.best == search.candidates.architecture(search.judge.largest)
+    return (
+        f"Winner: {'the largest allowed network, with ' * is_largest}{size}.\n"
+        f"Validation accuracy with shared weights: winner {metrics['supernet_accuracy']:.1%}, "
+        f"largest allowed {metrics['largest_supernet_accuracy']:.1%}, {len(search.randoms)} random "
+        f"{metrics['random_supernet_accuracy']:.1%} "
+        f"+/- {metrics['random_supernet_accuracy_std']:.1%}.\n"
+        "These supernet estimates underrate large networks, so the winner need not lead them. "
+        "For trained results, evo-nas compare retrains all three."
+    )
 
 
 def write_scores(folder: Path, search: GeneticSearch) -> None:

@@ -160,6 +160,9 @@ class Space(ABC):
             raise InputError(f"genotype must list whole numbers below {list(self.choices)}")
         return self.decode([int(gene) for gene in content])
 
+    def check_ready(self) -> None:  # noqa: B027
+        """Raise `InputError` if something that training needs is missing. No image is read yet."""
+
     def at(self, layout: Any) -> Space:
         """The variant of this space for a layout, if that decides what the genes are."""
         return self

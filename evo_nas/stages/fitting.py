@@ -16,6 +16,7 @@ from evo_nas.data.images import ImageSet
 from evo_nas.errors import InputError, counted
 from evo_nas.planning.pacing import Pacer
 from evo_nas.planning.plan import Plan, in_words
+from evo_nas.spaces.ops import DropPath
 from evo_nas.stages.run_folder import RunFolder
 from evo_nas.stages.session import Session
 from evo_nas.training.fit import Fit
@@ -91,7 +92,11 @@ class PlannedRun:
         expected = plan.expected_seconds(done)
         if plan.step_seconds:
             line += f", expected to take {in_words(expected)}"
-        if steps == 1 and self.seconds_spent + expected > (plan.budget_seconds or math.inf):
+        if (
+            steps == 1
+            and not session.space.tactics.front_from_race
+            and self.seconds_spent + expected > (plan.budget_seconds or math.inf)
+        ):
             line += ". That is past the budget, and too little to learn from: allow more time"
         print(f"{line}.\nTo watch: {self.folder.watch_command}", flush=True)
 
@@ -113,6 +118,9 @@ class PlannedRun:
             raise InputError(
                 f"trainer.max_epochs={plan.epochs}, but {done} epochs are already done"
             )
+        asked: Any = self.folder.config
+        if asked.recipe.drop_path and not any(isinstance(m, DropPath) for m in module.modules()):
+            raise InputError(f"recipe.drop_path is of no use in the space {session.space.name}")
         self.folder.record(self._described(), self.inputs)
         if not session.inner:
             session.splits.save(self.folder.path)

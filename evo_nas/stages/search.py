@@ -21,7 +21,7 @@ from evo_nas.search.callback import GeneticSearch, settled
 from evo_nas.search.dashboard import SearchDashboard
 from evo_nas.search.founders import found_population
 from evo_nas.search.module import SupernetModule
-from evo_nas.search.results import search_metrics, write_scores
+from evo_nas.search.results import search_metrics, verdict, write_scores
 from evo_nas.seeding import generator_for, seeded_weights
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.candidates import Candidates
@@ -193,26 +193,6 @@ def _enlarged(config: SearchConfig, run: PlannedRun, search: GeneticSearch, prox
     return replace(plan, budget_seconds=budget, seconds_spent=before)
 
 
-def _verdict(search: GeneticSearch, metrics: dict[str, float]) -> str:
-    size = f"{metrics['params']:,} parameters and {metrics['macs']:,} multiply-adds"
-    if not metrics["learned"]:
-        return (
-            "The search learned nothing: no candidate beat always guessing the commonest class, so "
-            f"there is no winner. architecture.json is the largest allowed network, of {size}. "
-            "Allow more time, or check the labels and data.size."
-        )
-    is_largest = search.best == search.candidates.architecture(search.judge.largest)
-    return (
-        f"Winner: {'the largest allowed network, with ' * is_largest}{size}.\n"
-        f"Validation accuracy with shared weights: winner {metrics['supernet_accuracy']:.1%}, "
-        f"largest allowed {metrics['largest_supernet_accuracy']:.1%}, {len(search.randoms)} random "
-        f"{metrics['random_supernet_accuracy']:.1%} "
-        f"+/- {metrics['random_supernet_accuracy_std']:.1%}.\n"
-        "These supernet estimates underrate large networks, so the winner need not lead them. "
-        "For trained results, evo-nas compare retrains all three."
-    )
-
-
 def _first_plan(
     config: SearchConfig, session: Session, folder: RunFolder, seconds: float | None
 ) -> Plan:
@@ -240,7 +220,7 @@ def search_in(
         search.best.save(search.origin)
         write_scores(folder.path, search)
         metrics = run.finish(filled(config, run.plan), search_metrics(search))
-    print(_verdict(search, metrics))
+    print(verdict(search, metrics))
     return SearchResult(folder.path, search.best, metrics, supernet, search)
 
 

@@ -115,6 +115,7 @@ def open_session(
     precision = hardware.choose_precision(options.precision, device)
     with open_team(options.devices, options.num_nodes, device.type) as team:
         check_unused(config)
+        space.check_ready()
         in_memory = None if isinstance(data, str | os.PathLike) else data
         splits = load_splits(
             config.data, in_memory, options.enable_progress_bar, side=space.tactics.side

@@ -3,30 +3,30 @@ import json
 import random
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import onnxruntime
 import pytest
 import timm
 import torch
-from evo_nas.spaces.pretrained.graph import to_onnx
-from timm.models._hub import save_for_hf
 from torch.nn import functional as F
 from torch.optim.swa_utils import update_bn
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
+from evo_nas import storage
 from evo_nas.errors import InputError
-from evo_nas.seeding import generator_for, seeded_weights
+from evo_nas.seeding import generator_for
 from evo_nas.spaces.pretrained.backbone import FAMILIES, _epsilon, describe, load_backbone
-from evo_nas.spaces.pretrained.blocks import Backbone
 from evo_nas.spaces.pretrained.cost import cost_of
+from evo_nas.spaces.pretrained.genes import GeneMap, sizes_for
 from evo_nas.spaces.pretrained.genotype import PretrainedGenotype
 from evo_nas.spaces.pretrained.head import fit_head
 from evo_nas.spaces.pretrained.importance import _greedy_order, with_ridge
-from evo_nas.spaces.pretrained.network import Child, Supernet
+from evo_nas.spaces.pretrained.network import Child
 from evo_nas.spaces.pretrained.repair import repaired
-from evo_nas.spaces.pretrained.space import Pretrained, sizes_for
+from evo_nas.spaces.pretrained.space import Pretrained, Source
+from evo_nas.spaces.runtime import to_onnx
 
 CLASSES, SIZES = 3, ((48, 64), (64, 96))
 REAL = "mobilenetv3_small_100.lamb_in1k"
@@ -47,28 +47,25 @@ def pictures(count=8, channels=3, size=SIZES[1], seed=0):
     return F.interpolate(coarse, size, mode="bilinear")
 
 
-def save_tiny(name, folder, **arguments):
-    with seeded_weights(0):
-        network = timm.create_model(name, num_classes=2, **arguments)
-        for module in network.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
-                torch.nn.init.uniform_(module.weight, 0.5, 1)
-                torch.nn.init.normal_(module.bias, 0.3, 0.3)
-                module.running_var.fill_(0.01)
-    save_for_hf(network, folder, model_args=arguments, safe_serialization=True)
-    return network
+def layout_of(backbone):
+    return Source("", sizes_for(1, 1), (3, 64, 96), CLASSES, backbone)
+
+
+def blank(backbone):
+    return Pretrained().network(layout_of(backbone))
 
 
 def supernet_of(name):
     backbone, weights = load_backbone(str(name))
-    supernet = Supernet(backbone, CLASSES, weights)
+    supernet = blank(backbone)
+    supernet.blocks.load_state_dict(weights | dict(supernet.blocks.named_buffers()))
     supernet.sort_channels(pictures(32))
     supernet.fit_classifiers([(pictures(32), torch.arange(32) % CLASSES)], SIZES[1])
     return supernet
 
 
 @pytest.fixture(scope="module", params=TINY)
-def saved(request, tmp_path_factory):
+def saved(request, tmp_path_factory, save_tiny):
     folder = tmp_path_factory.mktemp("backbone")
     return save_tiny(request.param, folder, **TINY[request.param]), supernet_of(folder)
 
@@ -80,11 +77,11 @@ def supernet(saved):
 
 @pytest.fixture
 def space(supernet):
-    return Pretrained(supernet.backbone, SIZES)
+    return GeneMap(supernet.backbone, SIZES)
 
 
 @pytest.fixture(scope="module")
-def mobilenet(tmp_path_factory):
+def mobilenet(tmp_path_factory, save_tiny):
     folder = tmp_path_factory.mktemp("mobilenet")
     save_tiny("mobilenetv3_small_050", folder)
     return supernet_of(folder)
@@ -106,7 +103,7 @@ def run(model, images):
 
 @torch.no_grad()
 def assert_same_features(network, supernet):
-    images, space = pictures(), Pretrained(supernet.backbone, SIZES)
+    images, space = pictures(), GeneMap(supernet.backbone, SIZES)
     for norm in network.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             norm.eps = _epsilon(norm)
@@ -120,10 +117,7 @@ def test_the_sorted_whole_backbone_gives_timms_features(saved):
 
 
 def test_real_weights():
-    try:
-        supernet = supernet_of(REAL)
-    except InputError as error:
-        pytest.skip(str(error))
+    supernet = supernet_of(REAL)
     assert_same_features(timm.create_model(REAL, pretrained=True), supernet)
     backbone = supernet.backbone
     assert (backbone.name, backbone.licence, backbone.std[0]) == (REAL, "apache-2.0", 0.229)
@@ -142,7 +136,7 @@ def test_children_scored_together_score_as_they_do_alone(supernet, space):
     genotypes = [*children(space), *map(space.decode, space.simple_rules(1)["last blocks cut"])]
     images = pictures(size=(50, 70))
     alone = torch.stack([supernet(images, genotype) for genotype in genotypes])
-    assert_close(supernet.logits_of_each(images, genotypes), alone)
+    assert_close(torch.stack([*supernet.classify_each(images, genotypes)]), alone)
 
 
 def test_the_supernet_keeps_no_statistics_and_draws_nothing(supernet, space):
@@ -156,7 +150,7 @@ def test_the_supernet_keeps_no_statistics_and_draws_nothing(supernet, space):
 
 def test_cost_is_what_torch_counts(space):
     for genotype in children(space):
-        child = Child(space.backbone, genotype, CLASSES).eval()
+        child = Child(layout_of(space.backbone), Pretrained(), genotype).eval()
         with FlopCounterMode(display=False) as counter:
             child(pictures(1, size=genotype.size))
         cost = cost_of(space.backbone, genotype, CLASSES)
@@ -165,7 +159,7 @@ def test_cost_is_what_torch_counts(space):
 
 
 def test_each_network_has_one_spelling_and_survives_json(space):
-    backbone = Backbone.from_json(json.loads(json.dumps(space.backbone.to_json())))
+    backbone = storage.parsed(Source, asdict(layout_of(space.backbone))).backbone
     assert backbone == space.backbone
     least, spellings = cost_of(backbone, space.decode(space.smallest), CLASSES), {}
     for genes in draws(space, 200):
@@ -198,14 +192,14 @@ def test_simple_rules_run_down_from_the_whole_backbone(space):
     ],
 )
 def test_a_bad_genotype_is_named(mobilenet, change, message):
-    content = mobilenet.space.decode(mobilenet.space.whole).to_json()
+    content = mobilenet.layout.genes.decode(mobilenet.layout.genes.whole).to_json()
     change(content)
     with pytest.raises(InputError, match=message):
         PretrainedGenotype.from_json(content, mobilenet.backbone)
 
 
 def test_a_search_starts_from_the_deepest_children_that_fit(mobilenet):
-    space = mobilenet.space
+    space = mobilenet.layout.genes
 
     def fits(genotype):
         return cost_of(space.backbone, genotype, CLASSES).macs < 4e6
@@ -224,26 +218,20 @@ def test_sizes_follow_the_images_proportions():
     assert sizes_for(10, 1000, [64]) == ((48, 88),)
 
 
-@pytest.mark.parametrize("channels", [1, 3])
-def test_the_onnx_model_gives_the_childs_logits(supernet, space, channels):
-    for genotype in children(space, 2):
-        images = pictures(16, channels, genotype.size)
-        child = repaired(supernet, genotype, images).eval()
-        close(run(to_onnx(child, channels), images), child(images))
-
-
 def test_torch_exports_a_lean_graph(mobilenet):
-    space = Pretrained(mobilenet.backbone, SIZES)
+    space = GeneMap(mobilenet.backbone, SIZES)
     images = pictures(16, 1)
     child = repaired(mobilenet, space.decode(space.even(1, 3)), images).eval()
-    program = torch.onnx.export(child, (images,), dynamic_shapes=({0: "batch"},), verbose=False)
-    close(run(program.model_proto, images[:3]), child(images[:3]))
-    assert len(program.model_proto.graph.node) <= len(to_onnx(child).graph.node) + 4
+    model = to_onnx(child, (1, *SIZES[1]))
+    close(run(model, images[:3]), child(images[:3]))
+    assert not {"BatchNormalization", "Resize", "Transpose"} & {
+        node.op_type for node in model.graph.node
+    }
 
 
 def test_repair_brings_a_cut_child_nearer_to_the_backbone(mobilenet):
     space, images, unseen = (
-        Pretrained(mobilenet.backbone, SIZES),
+        GeneMap(mobilenet.backbone, SIZES),
         pictures(64),
         pictures(64, seed=1),
     )
@@ -260,8 +248,9 @@ def test_repair_brings_a_cut_child_nearer_to_the_backbone(mobilenet):
 
 
 def test_frozen_blocks_stay_as_they_are_until_recalibrated(mobilenet):
-    space = Pretrained(mobilenet.backbone, SIZES)
+    space = GeneMap(mobilenet.backbone, SIZES)
     child = repaired(mobilenet, space.decode(space.whole), pictures())
+    child.freeze()
     before = {name: value.clone() for name, value in child.state_dict().items()}
     child.train()(pictures(seed=1)).square().sum().backward()
     torch.optim.SGD(child.parameters(), 0.1).step()
@@ -314,7 +303,7 @@ def test_another_family_is_refused_with_the_list(name):
 
 
 @pytest.mark.parametrize("damage", ["config.json", "model.safetensors"])
-def test_weights_that_cannot_be_had_name_both_ways_out(tmp_path, damage):
+def test_weights_that_cannot_be_had_name_both_ways_out(tmp_path, damage, save_tiny):
     save_tiny("mobilenetv3_small_050", tmp_path)
     (tmp_path / damage).write_bytes(b"cut short")
     with pytest.raises(InputError, match=r"^[^\n]*space\.backbone=[^\n]*space=enas[^\n]*$"):
@@ -334,7 +323,7 @@ def test_no_network_is_found_out_before_the_download_and_its_retries(monkeypatch
 def test_a_channel_that_was_silent_is_not_amplified_when_it_fires():
     network = timm.create_model("mobilenetv3_small_050")
     network.bn1.running_var.fill_(4)
-    norm = Supernet(describe(network, "")[0], CLASSES).blocks[0].convs[0].norm
+    norm = blank(describe(network, "")[0]).blocks[0].convs[0].norm
     # Ten times a typical channel's gain of 1/2. timm's epsilon would give 316.
     assert norm.eps**-0.5 == pytest.approx(5)
 
@@ -345,5 +334,5 @@ def test_two_bare_convolutions_keep_their_skips():
 
 
 def test_a_child_is_built_without_timm():
-    code = "import sys, evo_nas.spaces.pretrained.graph; sys.exit('timm' in sys.modules)"
+    code = "import sys, evo_nas.spaces.pretrained.space; sys.exit('timm' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

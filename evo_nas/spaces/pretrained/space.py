@@ -99,6 +99,9 @@ class Pretrained(Space):
         assert self.layout, "the genes depend on the backbone: call at(layout) first"
         return self.layout.genes
 
+    def check_ready(self) -> None:
+        load_backbone(self.layout.weights if self.layout else self.backbone or SMALL)
+
     def at(self, layout: Source) -> Pretrained:
         return replace(self, layout=layout)
 
