@@ -176,7 +176,7 @@ class FinalRound:
         clock = _Timekeeper(candidates)
         # No time is spent on racing those that the fittest shows to be too slow.
         clock.first_allowed(ranked)
-        guests = [*rules][: finalists // 4]
+        guests = [*rules][: finalists // 2 - 1 if finalists > 2 else 0]
         field = [genes for genes in ranked if genes not in guests and clock.is_hopeful(genes)]
         if len(field := field[: finalists - len(guests)] + guests) > 1:
             steps_in_lap = steps_in_lap or race.lap_steps(finalists, steps).__getitem__

@@ -86,7 +86,11 @@ class Judge:
         return torch.tensor([self.candidates.params(genes) for genes in cells])
 
     def weigh_size(self, randoms: Sequence[Genes], scores: Scores) -> None:
-        if self.credits_size:
+        if not self.credits_size:
+            return
+        if (fixed := self.candidates.space.tactics.size_exponent) is not None:
+            self.exponent = self.size_weight * fixed
+        else:
             self.exponent = size_exponent(
                 self.plain(scores), self._params(randoms), self.size_weight
             )

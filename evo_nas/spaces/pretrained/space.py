@@ -82,11 +82,12 @@ class Pretrained(Space):
     tactics: ClassVar[Tactics] = Tactics(
         recipe={"batch_size": 32, "learning_rate": 1e-3, "shift": 0.0, "crop": 0.7}
         | dict.fromkeys(("drop_path", "dropout", "cutout"), 0.0),
-        ga={"warmup": 0.0, "exploration": 0.0, "size_weight": 0.4, "baselines": 6},
+        ga={"warmup": 0.0, "exploration": 0.0, "baselines": 6},
         search_shares=(0.12, 0.5),
         race_share=0.75,
-        fewest_lap_steps=100,
+        fewest_lap_steps=50,
         retraining=(5, 150),
+        size_exponent=0.08,
         ordered_genes=True,
         front_from_race=True,
         accelerated=False,
