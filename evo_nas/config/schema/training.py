@@ -54,7 +54,7 @@ class RecipeConfig:
     batch_size: int | None = setting(None, "a device; null: 64, or 32 if pretrained", Interval(2))
     optimizer: str = setting("muon", "Muon with AdamW, or Nesterov SGD", ("muon", "sgd"))
     learning_rate: float | None = setting(
-        None, "null: 0.01, or 0.001 if pretrained; 0.1 suits sgd", POSITIVE
+        None, "null: 0.01, or 0.0015 if pretrained; 0.1 suits sgd", POSITIVE
     )
     momentum: float = setting(0.9, "the optimiser's momentum", BELOW_ONE)
     weight_decay: float = setting(0.05, "decoupled under muon; about 1e-4 suits sgd", SHARE)
@@ -70,7 +70,7 @@ class RecipeConfig:
         None, "the hole, as a share of a side; null: up to 0.25", BELOW_ONE
     )
     crop: float | None = setting(
-        None, "least share of a side kept; null: 1, or 0.7 if pretrained", Interval(0.1, 1)
+        None, "least share of a side kept; null: 1, or 0.8 if pretrained", Interval(0.1, 1)
     )
     rotation: float = setting(0.0, "largest random rotation, in degrees", Interval(0, 180))
     brightness: float = setting(0.0, "largest random change, as a share", BELOW_ONE)

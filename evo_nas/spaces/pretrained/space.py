@@ -80,7 +80,7 @@ class Pretrained(Space):
     # Shared weights favour the children that are cut least, and so only propose. A race of real
     # fine-tuning gets most of the time. It flatters shallow children, so size still has some say.
     tactics: ClassVar[Tactics] = Tactics(
-        recipe={"batch_size": 32, "learning_rate": 1e-3, "shift": 0.0, "crop": 0.7}
+        recipe={"batch_size": 32, "learning_rate": 1.5e-3, "shift": 0.0, "crop": 0.8}
         | dict.fromkeys(("drop_path", "dropout", "cutout"), 0.0),
         ga={"warmup": 0.0, "exploration": 0.0, "baselines": 6},
         search_shares=(0.12, 0.5),
