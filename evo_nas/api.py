@@ -16,6 +16,7 @@ from evo_nas.config import saved, schema
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.space import Space
 from evo_nas.stages import compare as _compare
+from evo_nas.stages import evaluate as _evaluate
 from evo_nas.stages import export as _export
 from evo_nas.stages import predict as _predict
 from evo_nas.stages import retrain as _retrain
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from evo_nas.search.fitness import OwnFitness
     from evo_nas.spaces.candidates import OwnCost
 
-__all__ = ["compare", "export", "predict", "retrain", "run", "search"]
+__all__ = ["compare", "evaluate", "export", "predict", "retrain", "run", "search"]
 
 type PathLike = str | os.PathLike[str]
 
@@ -102,11 +103,13 @@ def _apart(architecture: Architecture | PathLike | None) -> tuple[Architecture |
 def retrain(
     architecture: Architecture | PathLike | None = None,
     data: Data | None = None,
+    *,
+    model: PathLike | None = None,
     **options: Unpack[Options],
 ) -> _retrain.RetrainResult:
-    """With no `data`, it trains on what the architecture was found on."""
+    """Trains an `architecture`, or goes on from a `model`. With no `data`, on what that had."""
     given, path = _apart(architecture)
-    config, plugins = _prepared(schema.RetrainConfig, options, architecture=path)
+    config, plugins = _prepared(schema.RetrainConfig, options, architecture=path, model=model)
     return _retrain.retrain(config, data, plugins=plugins, architecture=given)
 
 
@@ -142,3 +145,18 @@ def predict(
         return _predict.predict(config, images, plugins)
     config.input = os.fspath(images)
     return _predict.predict(config, plugins=plugins)
+
+
+def evaluate(
+    model: PathLike,
+    data: Data | None = None,
+    *,
+    out: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    space: Space | None = None,
+) -> _evaluate.EvaluateResult:
+    """Scores a model on all the labelled images of `data` that it has not seen."""
+    config, plugins = _prepared(
+        schema.EvaluateConfig, {}, settings=settings, model=model, out=out, space=space
+    )
+    return _evaluate.evaluate(config, data, plugins)

@@ -10,7 +10,17 @@ _SETTINGS_WHEN_ABSENT = {
     "ga": {"exploration": 0.0, "size_weight": 0.0, "finalists": 0},
     "supernet": {"scale": 1.0, "near_identity": False},
 }
-ADDED_SETTINGS = {"budget", "plan", "limits", "preset", "model", "balance", "space"}
+ADDED_SETTINGS = {
+    "budget",
+    "plan",
+    "limits",
+    "preset",
+    "model",
+    "balance",
+    "space",
+    "recall",
+    "report",
+}
 # Up to format 2, convolutions were bare matrices.
 _WEIGHT_NAMES = {
     r"^(network\.)?(stem|cells)\.": r"\1body.\2.",

@@ -11,7 +11,7 @@ import evo_nas
 PACKAGE = Path(evo_nas.__file__).parent
 LAYERS = (
     "__main__ __init__ cli api stages planning report search training neuroevolution edl kernels "
-    "spaces evolution data watching hardware seeding storage config migrations limits errors"
+    "deploy spaces evolution data watching hardware seeding storage config migrations limits errors"
 )
 
 

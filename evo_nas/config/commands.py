@@ -8,6 +8,7 @@ from evo_nas.config.schema import (
     IN_MEMORY,
     CommandConfig,
     CompareConfig,
+    EvaluateConfig,
     EvolveConfig,
     ExportConfig,
     FeaturesConfig,
@@ -48,10 +49,11 @@ COMMANDS = {
     ),
     "retrain": Command(
         RetrainConfig,
-        "Train an architecture from scratch, test it once, and write model.pt.",
+        "Train an architecture, or go on from a model; test it once, and write model.pt.",
         (
             "architecture=outputs/search/architecture.json out=outputs/retrain",
             "architecture=architecture.json data=cifar10 budget=1h",
+            "model=photos_run data.path=~/more_photos recall.target=0.98 recall.normal=good",
             "architecture=architecture.json --multirun seed=1,2,3",
         ),
     ),
@@ -72,6 +74,14 @@ COMMANDS = {
         PredictConfig,
         "Label an image or a folder of them, and write predictions.csv.",
         ("model=photos_run input=~/new_photos", "model=model.pt input=cat.jpg out=labels"),
+    ),
+    "evaluate": Command(
+        EvaluateConfig,
+        "Score a model on labelled images that it has not seen, and write a report.",
+        (
+            "model=photos_run data=folder data.path=~/next_week",
+            "model=model.pt data=npz data.path=new.npz report.photos=false out=scores",
+        ),
     ),
     "evolve": Command(
         EvolveConfig,

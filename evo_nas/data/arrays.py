@@ -8,6 +8,7 @@ import torch
 
 from evo_nas.data import fingerprints, labels, pixels
 from evo_nas.data.copies import copy_groups
+from evo_nas.data.folder.decode import Shape
 from evo_nas.data.images import PARTS
 from evo_nas.data.listing import Listing
 from evo_nas.data.preparation import Preparation
@@ -73,13 +74,35 @@ def _ups_and_downs(image: np.ndarray) -> int:
 def list_arrays(
     arrays: Arrays, *, supervised: bool = True, near_copies: bool = True, published: bool = False
 ) -> Listing:
-    joined = join(arrays, supervised)
+    return _listed(join(arrays, supervised), supervised, near_copies and not published, published)
+
+
+def list_to_score(
+    arrays: Arrays, shapes: list[Shape], pixel_range: tuple[float, float], near_copies: bool
+) -> Listing:
+    """All the parts, for a model that takes any of the (C, H, W) `shapes` in `pixel_range`."""
+    names = [name for name in _SUFFIXES if f"x_{name}" in arrays]
+    parts = [pixels.for_model(arrays[f"x_{n}"], f"x_{n}", shapes, pixel_range) for n in names]
+    if len({part.shape[1:] for part in parts}) > 1:
+        raise InputError("the arrays hold images of different sizes")
+    known = np.concatenate(
+        [
+            labels.label_values(arrays[f"y_{name}"], f"y_{name}", len(part))
+            for name, part in zip(names, parts, strict=True)
+        ]
+    )
+    values, classes = labels.find_classes(known, arrays.get("classes"))
+    indices, given = labels.class_indices(known, values, "y"), np.full(len(known), "test")
+    return _listed(Joined(parts, indices, classes, given, pixel_range), True, near_copies, False)
+
+
+def _listed(joined: Joined, supervised: bool, near_copies: bool, published: bool) -> Listing:
     stored = stored_pixels(joined)
     checksums = np.fromiter(map(zlib.crc32, stored), np.uint64)
     steady = np.fromiter((_ups_and_downs(x) for part in joined.parts for x in part), np.uint64)
     groups = steady << np.uint64(32) | checksums
     prints = None
-    if near_copies and not published:
+    if near_copies:
         prints = fingerprints.of_images(stored)
         groups = copy_groups(groups, prints, joined.labels * supervised)
     low, high = joined.pixel_range

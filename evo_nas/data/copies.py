@@ -82,10 +82,16 @@ def copy_groups(keys: np.ndarray, fingerprints: np.ndarray, labels: np.ndarray) 
     return distinct[np.unique(groups, return_index=True)[1]][groups][places]
 
 
-def copies_of(known: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Whether each `new` fingerprint is that of a copy or near copy of a `known` image."""
+def copies_of(
+    known: np.ndarray, new: np.ndarray, labels: np.ndarray | None = None, near: bool = True
+) -> np.ndarray:
+    """Whether each `new` fingerprint is that of a copy, or a `near` copy, of a `known` image.
+
+    `labels`, of both in turn, keep a class of parts that look alike from passing for one video.
+    """
     both = np.concatenate([known, new])
     # Blank images all have one fingerprint, which says nothing about them.
     keys = np.array([key_of(row) if row.any() else n for n, row in enumerate(both)], np.uint64)
-    groups = copy_groups(keys, both, np.zeros(len(both), int))
+    labels = np.zeros(len(both), int) if labels is None else labels
+    groups = copy_groups(keys, both, labels) if near else keys
     return np.isin(groups[len(known) :], groups[: len(known)])

@@ -94,3 +94,13 @@ def check_like_training(
             f"pixels run from {least:g} to {most:g} in {name}, "
             f"but from {low:g} to {high:g} in training; scale them alike"
         )
+
+
+def for_model(
+    images: np.ndarray, name: str, shapes: list[tuple[int, int, int]], span: tuple[float, float]
+) -> np.ndarray:
+    """Checked and viewed as (N, H, W, C), for a model that takes any of the (C, H, W) `shapes`."""
+    images, taken = channels_last(images, name), [(*shape[1:], shape[0]) for shape in shapes]
+    own = images.shape[1:]
+    check_like_training(images, name, own if own in taken else taken[0], *span)
+    return images

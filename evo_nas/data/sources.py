@@ -28,8 +28,13 @@ _TORCHVISION_CLASSES = {
 PUBLISHED = tuple(_TORCHVISION_CLASSES)
 
 
-def read_source(name: str, path: str | None, labelled: bool = True) -> Arrays:
-    """x_train and, where the source has them, x_val, x_test and classes; with y_* if `labelled`."""
+def read_source(
+    name: str, path: str | None, labelled: bool = True, training: bool = True
+) -> Arrays:
+    """x_train and, where the source has them, x_val, x_test and classes; with y_* if `labelled`.
+
+    Unless it is for `training`, another part may stand alone.
+    """
     if name == "digits":
         if path is not None:
             kind = "folder" if Path(path).expanduser().is_dir() else "npz"
@@ -41,7 +46,7 @@ def read_source(name: str, path: str | None, labelled: bool = True) -> Arrays:
         raise InputError("this run took its images from Python: pass them to it again there")
     if path is None:
         raise InputError(f"data={name} needs data.path=")
-    return _read_npz(Path(path).expanduser(), labelled)
+    return _read_npz(Path(path).expanduser(), labelled, training)
 
 
 def _read_digits() -> Arrays:
@@ -75,14 +80,15 @@ def _key(name: str) -> str:
     return re.sub(r"^(train|val|test)_?([xy])$", r"\2_\1", name)
 
 
-def _needed(names: Iterable[str]) -> list[str]:
+def _needed(names: Iterable[str], training: bool) -> list[str]:
     """Both arrays of training, and of any other part that `names` speak of."""
     text = " ".join(map(_key, names))
-    parts = ["train", *re.findall(r"test|(?<=\b[xy]_)val\b", text)]
+    parts = re.findall(r"test|(?<=\b[xy]_)(?:val|train)\b", text)
+    parts += ["train"] * (training or not parts)
     return [key for key in _KEYS if key[2:] in parts]
 
 
-def _read_npz(path: Path, labelled: bool) -> Arrays:
+def _read_npz(path: Path, labelled: bool, training: bool) -> Arrays:
     require_file(path)
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not an .npz file, or is cut short; write it with numpy.savez")
@@ -100,7 +106,7 @@ def _read_npz(path: Path, labelled: bool) -> Arrays:
                 raise InputError(
                     f"{path}: cannot read {name}: {advice if pickled else error}"
                 ) from error
-        for key in _needed(file.files):
+        for key in _needed(file.files, training):
             if key not in arrays and (labelled or key.startswith("x")):
                 raise InputError(
                     f"{path} has no {key}; it holds {', '.join(file.files) or 'nothing'}"
@@ -112,7 +118,7 @@ def as_array(values: Any) -> np.ndarray:
     return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
 
 
-def read_in_memory(data: InMemory) -> Arrays:
+def read_in_memory(data: InMemory, training: bool = True) -> Arrays:
     """(images, labels), a mapping with the keys of an .npz file, or a Dataset of such pairs."""
     if isinstance(data, Dataset):
         return _read_dataset(data)
@@ -122,7 +128,7 @@ def read_in_memory(data: InMemory) -> Arrays:
         raise InputError(
             f"data must be a path, (images, labels), a dict or a Dataset, not {type(data)}"
         )
-    if not set(_needed(data)) <= set(data) <= set(_KEYS):
+    if not set(_needed(data, training)) <= set(data) <= set(_KEYS):
         raise InputError(f"data has the keys {', '.join(data)}; it takes {', '.join(_KEYS)}")
     return {key: as_array(values) for key, values in data.items()}
 

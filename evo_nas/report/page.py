@@ -3,10 +3,10 @@
 import base64
 import io
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,18 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from evo_nas import storage
-from evo_nas.data.images import Splits
+from evo_nas.data.images import ImageSet, Splits
 from evo_nas.errors import InputError
 from evo_nas.report import charts
+from evo_nas.report.summary import alarm_caveat, caught_classes
 from evo_nas.spaces.architecture import Architecture, front_measure
 from evo_nas.training.evaluation import Evaluation
 
+REPORT_FILE = "report.html"
+NO_RECORD = (
+    "This model, or one that it went on from, is from before models kept a record of their "
+    "images. Any of those among the scored images make the figures too high."
+)
 _MISTAKES, _CONFUSED_PAIRS = 24, 10
 _MOST_CLASSES_IN_A_TABLE, _MOST_CLASSES_DRAWN = 16, 300
 _THUMBNAIL = 160, 160
@@ -43,24 +49,32 @@ def _thumbnail(pixels: np.ndarray) -> str:
     return _data_url("png", content)
 
 
-def _mistakes(splits: Splits, evaluation: Evaluation) -> list[dict[str, Any]]:
-    wrong = (~evaluation.correct).nonzero().flatten()
-    worst = wrong[evaluation.confidences[wrong].argsort(descending=True, stable=True)[:_MISTAKES]]
-    return [
-        {
-            "picture": _thumbnail(pixels),
-            "name": splits.test_name(index),
-            "label": splits.classes[evaluation.labels[index]],
-            "predicted": splits.classes[evaluation.predicted[index]],
-            "confidence": evaluation.confidences[index].item(),
-        }
-        for index, pixels in zip(worst.tolist(), splits.test.take(worst).numpy(), strict=True)
-    ]
+class Mistakes(NamedTuple):
+    """Where the photos come from: the images that were scored, and a name for each."""
+
+    images: ImageSet
+    name: Callable[[int], str]
+
+    def worst(self, evaluation: Evaluation) -> list[dict[str, Any]]:
+        classes, answers = evaluation.classifier.classes, evaluation.answers
+        wrong = (~evaluation.correct).nonzero().flatten()
+        worst = wrong[answers.confidences[wrong].argsort(descending=True, stable=True)[:_MISTAKES]]
+        return [
+            {
+                "picture": _thumbnail(pixels),
+                "name": self.name(index),
+                "label": classes[evaluation.labels[index]],
+                "predicted": classes[answers.predicted[index]],
+                "confidence": answers.confidences[index].item(),
+            }
+            for index, pixels in zip(worst.tolist(), self.images.take(worst).numpy(), strict=True)
+        ]
 
 
-def _confusion(classes: list[str], evaluation: Evaluation) -> dict[str, Any]:
-    counts, correct = (column.tolist() for column in evaluation.by_class(len(classes)))
-    pairs = Counter(zip(evaluation.labels.tolist(), evaluation.predicted.tolist(), strict=True))
+def _confusion(evaluation: Evaluation) -> dict[str, Any]:
+    classes, answered = evaluation.classifier.classes, evaluation.answers.predicted.tolist()
+    counts = [each.images for each in evaluation.by_class]
+    pairs = Counter(zip(evaluation.labels.tolist(), answered, strict=True))
     shown = range(min(len(classes), _MOST_CLASSES_DRAWN))
     matrix = np.array([[pairs[label, predicted] for predicted in shown] for label in shown])
     shares = matrix / np.maximum(counts[: len(shown)], 1)[:, None]
@@ -71,7 +85,6 @@ def _confusion(classes: list[str], evaluation: Evaluation) -> dict[str, Any]:
         "shares": shares.tolist(),
         "chart": None if small else _drawn(charts.confusion_chart(shares)),
         "pairs": confused[:_CONFUSED_PAIRS],
-        "by_class": list(zip(classes, counts, correct, strict=True)),
     }
 
 
@@ -82,39 +95,67 @@ def _read(path: Path, *columns: str) -> pd.DataFrame:
     raise InputError(f"{path} is damaged: delete it, and resume=true writes it again")
 
 
-def write_report(
-    folder: Path,
-    architecture: Architecture,
-    splits: Splits,
-    evaluation: Evaluation,
-    metrics: Mapping[str, float],
+def _write(
+    folder: Path, template: str, evaluation: Evaluation, photos: Mistakes | None, **more: Any
 ) -> None:
-    """`folder` is that of `evo-nas run`."""
-    scores = _read(folder / "search" / "scores.csv", "kind", "winner", "params", "pareto")
-    searched, retrained = (
-        _read(folder / s / "history.csv", "epoch") for s in ("search", "retrain")
-    )
-    commonest = splits.train.labels.bincount().argmax()
     environment = Environment(
         loader=PackageLoader("evo_nas.report", "."), autoescape=True, undefined=StrictUndefined
     )
     environment.filters["percent"] = "{:.1%}".format
     environment.filters["count"] = "{:,.0f}".format
-    page = environment.get_template("report.html.jinja").render(
+    page = environment.get_template(f"{template}.html.jinja").render(
+        evaluation=evaluation,
+        classifier=evaluation.classifier,
+        scores=evaluation.metrics(""),
+        confusion=_confusion(evaluation),
+        mistakes=photos and photos.worst(evaluation),
+        no_record=NO_RECORD,
+        caught_classes=caught_classes,
+        alarm_caveat=alarm_caveat,
+        **more,
+    )
+    storage.write_text(folder / REPORT_FILE, page)
+
+
+def write_evaluation_report(
+    folder: Path, evaluation: Evaluation, metrics: Mapping[str, float], photos: Mistakes | None
+) -> None:
+    _write(folder, "evaluation", evaluation, photos, metrics=metrics, tested="")
+
+
+def _search(folder: Path, architecture: Architecture) -> dict[str, Any]:
+    scores = _read(folder / "scores.csv", "kind", "winner", "params", "pareto")
+    return {
+        "raced": bool(storage.read_json(folder / "plan.json")["lap_steps"]),
+        "randoms": scores[scores["kind"] == "random"],
+        "largest": scores[scores["kind"] == "largest"].iloc[0],
+        "chart": _drawn(charts.search_progress(_read(folder / "history.csv", "epoch"))),
+        "pareto_chart": _drawn(charts.pareto_chart(scores, front_measure(architecture.limits))),
+    }
+
+
+def write_training_report(
+    folder: Path,
+    architecture: Architecture,
+    splits: Splits,
+    evaluation: Evaluation,
+    metrics: Mapping[str, float],
+    photos: bool,
+    searched: bool = False,
+) -> None:
+    """`folder` is that of a retraining or, if it `searched`, of `evo-nas run`."""
+    history = _read((folder / "retrain" if searched else folder) / "history.csv", "epoch")
+    _write(
+        folder,
+        "training",
+        evaluation,
+        Mistakes(splits.test, splits.test_name) if photos else None,
         metrics=metrics,
+        tested="test ",
         splits=splits,
         architecture=architecture,
-        resizing_rule=splits.preparation.rule(),
-        raced=bool(storage.read_json(folder / "search" / "plan.json")["lap_steps"]),
         threads=torch.get_num_threads(),
-        commonest_accuracy=(evaluation.labels == commonest).double().mean().item(),
-        randoms=scores[scores["kind"] == "random"],
-        largest=scores[scores["kind"] == "largest"].iloc[0],
+        search=_search(folder / "search", architecture) if searched else None,
         cells=_drawn(architecture.draw()),
-        search_chart=_drawn(charts.search_progress(searched)),
-        retraining_chart=_drawn(charts.retraining_progress(retrained)),
-        pareto_chart=_drawn(charts.pareto_chart(scores, front_measure(architecture.limits))),
-        confusion=_confusion(splits.classes, evaluation),
-        mistakes=_mistakes(splits, evaluation),
+        retraining_chart=_drawn(charts.retraining_progress(history)),
     )
-    storage.write_text(folder / "report.html", page)

@@ -9,13 +9,25 @@ from collections.abc import Mapping
 import numpy as np
 import onnxruntime
 import torch
-from onnx import ModelProto, helper
+from onnx import GraphProto, ModelProto, helper
 from torch import nn
 
 INPUT, OUTPUT = "images", "logits"
 # The oldest that torch's exporter writes, for the sake of the runtimes on phones and boards.
 _OPSET, _IR_VERSION = 18, 8
 _WINDOWS, _FEWEST_RUNS_A_WINDOW = 5, 3
+
+
+def _spell_out(graph: GraphProto) -> None:
+    """The standard lets a runtime infer these, but many importers for devices do not."""
+    shapes = {each.name: list(each.dims) for each in graph.initializer}
+    for each in graph.value_info:
+        shapes.setdefault(each.name, [side.dim_value for side in each.type.tensor_type.shape.dim])
+    for number, node in enumerate(graph.node):
+        node.name = f"{node.op_type}_{number}"
+        given = {attribute.name for attribute in node.attribute}
+        if node.op_type in ("Conv", "ConvTranspose") and "kernel_shape" not in given:
+            node.attribute.append(helper.make_attribute("kernel_shape", shapes[node.input[1]][2:]))
 
 
 def to_onnx(
@@ -40,6 +52,7 @@ def to_onnx(
     # They hold stack traces, and so the paths of this machine, and would double a small file.
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         part.ClearField("metadata_props")
+    _spell_out(graph)
     graph.ClearField("value_info")
     model.ir_version, model.producer_name = _IR_VERSION, "evo-nas"
     helper.set_model_props(model, dict(metadata or {}))

@@ -95,6 +95,8 @@ def compare(
     plugins: Plugins | None = None,
     architecture: Architecture | None = None,
 ) -> CompareResult:
+    if config.model:
+        raise InputError("compare trains every network anew: give architecture=, not model=")
     plugins = resolved(config, plugins)
     config, data, given = starting_point(config, data, plugins, architecture)
     with (

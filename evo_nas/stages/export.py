@@ -14,7 +14,7 @@ from evo_nas.config.schema import ExportConfig
 from evo_nas.errors import InputError, TrainingError
 from evo_nas.stages.plugins import Plugins, resolved
 from evo_nas.stages.run_folder import command_line, own_code
-from evo_nas.training.classifier import MODEL_FILE, ONNX_FILE, Classifier
+from evo_nas.training.classifier import MODEL_FILE, ONNX_FILE, Classifier, model_file
 
 _CHECKED_BATCHES = (1, 5)
 # Of the largest logit. Folding BatchNorm into the weights changes the rounding.
@@ -61,6 +61,10 @@ def export_classifier(
         "resize": classifier.preparation.rule(),
         "pixel_range": json.dumps(classifier.pixel_range),
     }
+    if alarm := classifier.alarm:
+        names = [classifier.classes[index] for index in alarm.classes]
+        recall = {"target": alarm.target, "classes": names, "threshold": alarm.probability}
+        metadata["recall"] = json.dumps(recall, ensure_ascii=False)
     model, path = (
         runtime.to_onnx(classifier.network, classifier.input_shape, metadata),
         folder / ONNX_FILE,
@@ -93,7 +97,7 @@ def export(config: ExportConfig, plugins: Plugins | None = None) -> ExportResult
         raise InputError("export needs model=DIR, the folder of a retraining")
     source = Path(config.model).expanduser()
     classifier = Classifier.load(source, resolved(config, plugins).space)
-    file = source / MODEL_FILE if source.is_dir() else source
+    file = model_file(source)
     _check_unused(file, folder := Path(config.out or file.parent).expanduser())
     result = export_classifier(classifier, folder)
     print(

@@ -1,7 +1,6 @@
 """evo-nas predict"""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import batched
 from pathlib import Path
@@ -9,10 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from filelock import FileLock, Timeout
 from torch import Tensor
 
-from evo_nas import hardware, storage
+from evo_nas import hardware
 from evo_nas.config import saved
 from evo_nas.config.schema import PredictConfig
 from evo_nas.data import pixels
@@ -23,19 +21,21 @@ from evo_nas.data.folder.decode import (
     writable,
 )
 from evo_nas.data.folder.scan import find_images, shown
+from evo_nas.data.images import resized
 from evo_nas.data.sources import as_array
 from evo_nas.errors import InputError, printable
 from evo_nas.stages.plugins import Plugins, resolved
+from evo_nas.stages.predictions import as_table, claimed, write_predictions
 from evo_nas.stages.run_folder import new_folder
 from evo_nas.training.classifier import PREDICTION_BATCH, Classifier
 from evo_nas.watching import progress_bar
 
-_LISTED, _FILE = 10, "predictions.csv"
+_LISTED = 10
 
 
 @dataclass(frozen=True)
 class PredictResult:
-    """`table` has the columns path, label and confidence."""
+    """`table` is what predictions.csv holds."""
 
     path: Path
     table: pd.DataFrame
@@ -56,15 +56,14 @@ def _pictures(
                 yield picture
 
 
-def _batches(pictures: Iterator[np.ndarray]) -> Iterator[Tensor]:
+def _batches(pictures: Iterator[np.ndarray], classifier: Classifier) -> Iterator[Tensor]:
     for batch in batched(pictures, PREDICTION_BATCH, strict=False):
-        yield torch.from_numpy(np.stack(batch)).permute(0, 3, 1, 2) / 255
+        images = torch.from_numpy(np.stack(batch)).permute(0, 3, 1, 2)
+        yield resized(images, classifier.input_shape[1:]) / 255
 
 
 def _from_array(images: np.ndarray, classifier: Classifier) -> Iterator[np.ndarray]:
-    channels, height, width = classifier.input_shape
-    images = pixels.channels_last(images, "input")
-    pixels.check_like_training(images, "input", (height, width, channels), *classifier.pixel_range)
+    images = pixels.for_model(images, "input", classifier.array_shapes, classifier.pixel_range)
     return iter(pixels.to_uint8(images, *classifier.pixel_range))
 
 
@@ -75,25 +74,6 @@ def _paths(source: str | None) -> list[str]:
     if root.is_dir() or not root.exists():
         return [str(root / file.relative) for file in find_images(root)]
     return [str(root)]
-
-
-@contextmanager
-def _claimed(out: str | None) -> Iterator[None]:
-    """Of two commands that would write the same file, the second is refused before it works."""
-    if out is None:
-        yield
-        return
-    folder = Path(out).expanduser()
-    try:
-        claim = FileLock(folder / f".{_FILE}.lock", blocking=False).acquire()
-    except Timeout:
-        raise InputError(
-            f"another predict is writing to {shown(out)}: choose another out="
-        ) from None
-    with claim:
-        if (folder / _FILE).exists():
-            raise InputError(f"{shown(folder / _FILE)} would be overwritten: choose another out=")
-        yield
 
 
 def predict(
@@ -112,19 +92,17 @@ def predict(
     else:
         pictures = _from_array(as_array(images), classifier)
         paths = [str(index) for index in range(len(images))]
-    with _claimed(config.out):
-        classes, confidences = classifier.predict(_batches(pictures))
+    with claimed(config.out):
+        answers = classifier.predict(_batches(pictures, classifier), config.probabilities)
         report_unreadable(failures, config.skip_unreadable, "skip_unreadable")
-        table = pd.DataFrame(
-            {
-                "path": [writable(path) for path in paths if path not in failures],
-                "label": [classifier.classes[index] for index in classes.tolist()],
-                "confidence": confidences.double().numpy().round(4),
-            }
-        )
+        read = [writable(path) for path in paths if path not in failures]
+        table = as_table(read, classifier.classes, answers)
         folder = Path(config.out).expanduser() if config.out else new_folder("predict")
-        storage.write_table(folder / _FILE, table)
-    for path, label, confidence in table.head(_LISTED).itertuples(index=False):
-        print(printable(f"{path}: {label} ({confidence:.0%})"))
-    print(f"{len(table):,} labelled in {shown(folder / _FILE)}")
-    return PredictResult(folder / _FILE, table)
+        file = write_predictions(folder, table)
+    marks = [name for name in ("unfamiliar", "flagged") if name in table]
+    for row in table.head(_LISTED).to_dict("records"):
+        notes = ", ".join([f"{row['confidence']:.0%}", *(name for name in marks if row[name])])
+        print(printable(f"{row['path']}: {row['label']} ({notes})"))
+    counts = "".join(f", {table[name].sum():,} {name}" for name in marks if table[name].any())
+    print(f"{len(table):,} labelled in {shown(file)}{counts}")
+    return PredictResult(file, table)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evo_nas import storage
+from evo_nas.config import saved
 from evo_nas.config.fields import seconds_in
 from evo_nas.config.schema import (
     LimitsConfig,
@@ -16,20 +17,21 @@ from evo_nas.config.schema import (
 from evo_nas.planning.plan import as_duration, in_words, read_plan
 from evo_nas.planning.retraining import export_seconds
 from evo_nas.planning.search import typical_network
-from evo_nas.report.page import write_report
+from evo_nas.report.page import REPORT_FILE, write_training_report
+from evo_nas.report.summary import summary
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.stages.export import export_classifier
+from evo_nas.stages.handover import wanted_recall
 from evo_nas.stages.inner import inner_config, is_finished, seconds_spent
 from evo_nas.stages.plans import record_stages
 from evo_nas.stages.plugins import Plugins, resolved
-from evo_nas.stages.retrain import ARCHITECTURE_FILE, plan_for, retrain_in
+from evo_nas.stages.retrain import ARCHITECTURE_FILE, REPORT_SECONDS, plan_for, retrain_in, tested
 from evo_nas.stages.run_folder import command_line, open_run, own_code
 from evo_nas.stages.search import final_candidates, search_in
 from evo_nas.stages.session import Data, Session, open_session, with_data
 from evo_nas.training.classifier import MODEL_FILE, ONNX_FILE, Classifier
-from evo_nas.training.evaluation import Evaluation, evaluate
+from evo_nas.training.evaluation import Evaluation
 
-_SECONDS_FOR_THE_REPORT = 1.5
 _SHARED = ("params", "macs")
 
 
@@ -78,7 +80,7 @@ def _retrain(
     winner = Architecture.load(file, session.plugins.space)
     limit = winner.limits.get("latency_ms")
     # Under a latency limit, the retraining exports its model itself.
-    closing = _SECONDS_FOR_THE_REPORT + (0 if limit else export_seconds(winner))
+    closing = REPORT_SECONDS + (0 if limit else export_seconds(winner))
     left = budget and budget - seconds_spent("search", searched) - closing
     stage = inner_config(
         RetrainConfig,
@@ -89,9 +91,12 @@ def _retrain(
         limits=LimitsConfig(),
         network=ResizeConfig(),
     )
-    if is_finished("retrain", stage):
+    if (
+        is_finished("retrain", stage)
+        and saved.load(RetrainConfig, stage.out).recall == stage.recall
+    ):
         classifier = Classifier.load(folder, winner.space)
-        return classifier, evaluate(classifier, session.splits.test)
+        return classifier, tested(classifier, session.splits)
     print("\nRetraining")
     result = retrain_in(session, stage, winner, limit)
     return result.classifier, result.evaluation
@@ -114,6 +119,7 @@ def run(
         open_session(config, data, started, plugins, plugins.space) as session,
         open_run("run", config) as folder,
     ):
+        wanted_recall(config, session.splits)
         path, inputs = folder.path, session.splits.identity()
         stages = {command: path / command for command in ("search", "retrain")}
         spent_before = sum(seconds_spent(*stage) for stage in stages.items())
@@ -136,19 +142,21 @@ def run(
             **{f"search_{name}": searched[name] for name in searched if name not in _SHARED},
             "seconds": round(spent_before + session.elapsed, 1),
         }
-        write_report(
+        write_training_report(
             path,
             Architecture.load(path / ARCHITECTURE_FILE, plugins.space),
             session.splits,
             evaluation,
             metrics,
+            config.report.photos,
+            searched=True,
         )
         storage.write_json(path / "metrics.json", metrics)
     print(
-        f"\nTest accuracy {metrics['test_accuracy']:.2%} ({metrics['test_accuracy_low']:.1%} to "
-        f"{metrics['test_accuracy_high']:.1%}), {metrics['params']:,} parameters, "
-        f"{metrics['latency_ms']:g} ms an image.\n"
-        f"Model: {path / ONNX_FILE}\nReport: {path / 'report.html'}\n"
+        f"\n{summary(evaluation)}\n"
+        f"It has {metrics['params']:,} parameters, "
+        f"and takes {metrics['latency_ms']:g} ms an image.\n"
+        f"Model: {path / ONNX_FILE}\nReport: {path / REPORT_FILE}\n"
         f"Next: {command_line('predict', {'model': path, 'input': 'PATH', **own_code(config)})}"
     )
     return RunResult(path, classifier, metrics)

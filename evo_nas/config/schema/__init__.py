@@ -1,7 +1,14 @@
 """Every setting of every command, with its default. conf/ holds the presets that override them."""
 
 from evo_nas.config.schema.common import CommandConfig, OwnSpaceConfig, RunConfig
-from evo_nas.config.schema.images import IN_MEMORY, DataConfig, PredictConfig, SourceConfig
+from evo_nas.config.schema.images import (
+    IN_MEMORY,
+    DataConfig,
+    EvaluateConfig,
+    PredictConfig,
+    RecallConfig,
+    SourceConfig,
+)
 from evo_nas.config.schema.rows import (
     CodingConfig,
     EDLConfig,
@@ -41,6 +48,7 @@ __all__ = [
     "CompareConfig",
     "DataConfig",
     "EDLConfig",
+    "EvaluateConfig",
     "EvolveConfig",
     "ExportConfig",
     "FeaturesConfig",
@@ -51,6 +59,7 @@ __all__ = [
     "OwnSpaceConfig",
     "PipelineConfig",
     "PredictConfig",
+    "RecallConfig",
     "RecipeConfig",
     "ResizeConfig",
     "RetrainConfig",

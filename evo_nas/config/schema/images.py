@@ -53,10 +53,50 @@ class DataConfig(SourceConfig):
 
 
 @dataclass
-class PredictConfig(CommandConfig):
+class RecallConfig:
+    target: float | None = setting(None, "share to catch, such as 0.98", FRACTION, resumable=True)
+    normal: str | None = setting(None, "of all classes but these", text=True, resumable=True)
+    of: str | None = setting(None, "or of these, between commas", text=True, resumable=True)
+
+
+@dataclass
+class ReportConfig:
+    photos: bool = setting(True, "show mistaken images and their names", resumable=True)
+
+
+@dataclass(kw_only=True)
+class HandoverConfig:
+    """What goes with a finished model."""
+
+    recall: RecallConfig = section(RecallConfig)
+    report: ReportConfig = section(ReportConfig)
+
+
+@dataclass
+class ScoredDataConfig(SourceConfig):
+    name: str = setting("folder", "the source; set it with data=NAME", (*SOURCES, IN_MEMORY))
+
+
+@dataclass
+class ApplyConfig(CommandConfig):
     model: str | None = setting(None, "a model.pt, or the run that holds one", path=True)
+
+
+@dataclass
+class EvaluateConfig(ApplyConfig):
+    data: ScoredDataConfig = section(ScoredDataConfig)
+    report: ReportConfig = section(ReportConfig)
+    probabilities: bool = setting(False, "add a column for each class")
+    device: str = setting("auto", "the device", DEVICES)
+    progress: bool = setting(True, "show the progress bar")
+    space: OwnSpaceConfig = section(OwnSpaceConfig)
+
+
+@dataclass
+class PredictConfig(ApplyConfig):
     input: str | None = setting(None, "an image, or a folder of them at any depth", path=True)
     skip_unreadable: bool = setting(False, "go on without the images that cannot be read")
     device: str = setting("auto", "the device", DEVICES)
     progress: bool = setting(True, "show the progress bar")
     space: OwnSpaceConfig = section(OwnSpaceConfig)
+    probabilities: bool = setting(False, "add a column for each class")

@@ -16,7 +16,7 @@ from evo_nas.config.fields import (
     setting,
 )
 from evo_nas.config.schema.common import DEVICES, CommandConfig, OwnSpaceConfig, RunConfig
-from evo_nas.config.schema.images import IN_MEMORY, SOURCES, DataConfig
+from evo_nas.config.schema.images import IN_MEMORY, SOURCES, DataConfig, HandoverConfig
 
 AS_FOUND = "as_found"
 # For the null settings of a recipe, unless the space has values of its own.
@@ -175,7 +175,7 @@ class FoundDataConfig(DataConfig):
 
 
 @dataclass
-class RetrainConfig(TrainingConfig):
+class RetrainConfig(HandoverConfig, TrainingConfig):
     data: DataConfig = section(FoundDataConfig)
     architecture: str | None = setting(None, "the architecture.json to train", path=True)
     train_on_validation: bool = setting(True, "also train on the validation images")
@@ -202,7 +202,7 @@ class SearchStageConfig:
 
 
 @dataclass
-class PipelineConfig(TrainingConfig):
+class PipelineConfig(HandoverConfig, TrainingConfig):
     space: SpaceConfig = section(SpaceConfig)
     ga: GAConfig = section(GAConfig)
     supernet: SupernetConfig = section(SupernetConfig)

@@ -100,12 +100,13 @@ def read_layout(root: Path, files: list[ImageFile], by_folder: bool = True) -> l
     split_inside = all(kinds) or any("train" in found and len(found) > 1 for found in kinds)
 
     def place(parts: tuple[str, ...]) -> Place:
-        first, *rest = [as_text(name) for name in parts[top:]] or [None]
-        if first is None or (splits and first not in splits):
+        names = [as_text(name) for name in parts[top:]]
+        if not names or (splits and names[0] not in splits):
             return "train", None
+        first, *rest = names
         if splits:
             return splits[first], next(iter(rest[wraps[first] :]), None)
-        return inner[first].get(str(rest[0]), "train") if split_inside and rest else "train", first
+        return inner[first].get(rest[0], "train") if split_inside and rest else "train", first
 
     places = {parts: place(parts) for parts in folders}
     return [places[file.parts[:-1]] for file in files]

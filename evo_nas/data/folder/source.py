@@ -64,14 +64,18 @@ def list_folder(
     supervised: bool = True,
     near_copies: bool = True,
     recipe: Recipe | None = None,
+    scoring: bool = False,
 ) -> Listing:
-    """With a trained model's `recipe`, every image is listed, and prepared as that model's were."""
+    """With a trained model's `recipe`, every image is listed, and prepared as that model's were.
+
+    For `scoring` that model, masks are refused and copies are found as for training.
+    """
     found = label_files(folder.root, labelling, need_labels=supervised, training=recipe is None)
     files, entries = list(found), list(found.values())
     given = np.array([entry.split for entry in entries])
     deciding = np.flatnonzero((given != "test") | (given == "test").all())
     decoded = folder.decode(files, recipe, deciding)
-    if not (recipe or labelling.include or labelling.labels):
+    if (scoring or not recipe) and not (labelling.include or labelling.labels):
         refuse_masks(folder.root, files, decoded.facts)
 
     rows = np.flatnonzero(decoded.facts["readable"])
@@ -83,7 +87,8 @@ def list_folder(
     labels = np.array([index_of.get(entry.label, -1) for entry in entries])
     copies = facts["key"]
     if near_copies:
-        copies = remembered(decoded, copy_groups, copies, facts["fingerprint"], labels * supervised)
+        kinds = labels + 1 if scoring else labels * supervised
+        copies = remembered(decoded, copy_groups, copies, facts["fingerprint"], kinds)
     groups = [
         key_of(entry.group.encode()) if entry.group else copy
         for entry, copy in zip(entries, copies.tolist(), strict=True)

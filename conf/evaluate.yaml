@@ -1,0 +1,5 @@
+defaults:
+  - evaluate_schema
+  - base
+  - data: folder
+  - _self_
