@@ -20,11 +20,13 @@ def lead_needed(randoms: Sequence[float], test_images: int) -> float:
     return float(stats.t.isf(_FALSE_ALARMS, count - 1)) * spread * math.sqrt(1 + 1 / count)
 
 
-def summary(accuracies: Sequence[float], test_images: int) -> dict[str, float]:
+def summary(
+    accuracies: Sequence[float], test_images: int, figure: str = "test_accuracy"
+) -> dict[str, float]:
     winner, largest, *randoms = accuracies
     figures = {
-        "test_accuracy": winner,
-        "largest_test_accuracy": largest,
+        figure: winner,
+        f"largest_{figure}": largest,
         "random_mean": statistics.mean(randoms),
         "random_std": statistics.stdev(randoms),
         "lead_over_random": winner - statistics.mean(randoms),
@@ -38,11 +40,16 @@ def summary(accuracies: Sequence[float], test_images: int) -> dict[str, float]:
 
 
 def verdict(
-    rows: Sequence[Mapping[str, Any]], metrics: Mapping[str, float], is_largest: bool
+    rows: Sequence[Mapping[str, Any]],
+    metrics: Mapping[str, float],
+    is_largest: bool,
+    figure: str = "test_accuracy",
 ) -> str:
-    lines = [f"\n{'Network':<10}{'Parameters':>12}{'Multiply-adds':>16}{'Test accuracy':>16}"]
+    heading = figure.replace("_", " ").capitalize()
+    lines = [f"\n{'Network':<10}{'Parameters':>12}{'Multiply-adds':>16}   {heading}"]
     lines += [
-        "{name:<10}{params:>12,}{macs:>16,}{test_accuracy:>16.2%}".format(**row) for row in rows
+        "{name:<10}{params:>12,}{macs:>16,}".format(**row) + f"{row[figure]:>{len(heading) + 3}.2%}"
+        for row in rows
     ]
     largest = "itself" if is_largest else f"{100 * metrics['lead_over_largest']:+.2f} points from"
     return "\n".join(lines) + (

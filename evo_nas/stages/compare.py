@@ -18,10 +18,11 @@ from evo_nas.report.comparison import summary, verdict
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.stages.found import GIVEN_FILE, fitted, starting_point
+from evo_nas.stages.handover import wanted_recall
 from evo_nas.stages.inner import inner_config, is_finished
 from evo_nas.stages.plans import record_stages
 from evo_nas.stages.plugins import Plugins, resolved
-from evo_nas.stages.retrain import plan_for, retrain_in
+from evo_nas.stages.retrain import images_scored, plan_for, retrain_in
 from evo_nas.stages.run_folder import next_command, open_run
 from evo_nas.stages.session import Data, Session, open_session
 
@@ -73,7 +74,7 @@ def _with_length(
     if (folder / saved.CONFIG_FILE).exists() and budget:
         return replace(config, budget=saved.load(RetrainConfig, str(folder)).budget)
     if budget and not config.plan:
-        seconds = first_budget(machine, networks, len(session.splits.test), budget)
+        seconds = first_budget(machine, networks, images_scored(session.splits), budget)
         return replace(config, budget=as_duration(seconds))
     if config.trainer.max_epochs:
         return config
@@ -97,12 +98,15 @@ def compare(
 ) -> CompareResult:
     if config.model:
         raise InputError("compare trains every network anew: give architecture=, not model=")
+    if not config.report.photos:
+        raise InputError("compare writes no report, so leave out report.photos=")
     plugins = resolved(config, plugins)
     config, data, given = starting_point(config, data, plugins, architecture)
     with (
         open_session(config, data, started, plugins, given.space) as session,
         open_run("compare", config) as folder,
     ):
+        wanted_recall(config, session.splits)
         path, files = folder.path, folder.path / "architectures"
         inputs = {**session.splits.identity(), "architecture": given.to_json()}
         record_stages(folder, inputs, {"retrain": path / "winner"})
@@ -131,15 +135,19 @@ def compare(
         measured = {
             name: storage.read_metrics(path / trained[each]) for name, each in networks.items()
         }
+        figure = "test_balanced_accuracy" if session.balanced else "test_accuracy"
         rows = [
-            {"name": name} | {key: each[key] for key in _COLUMNS} for name, each in measured.items()
+            {"name": name} | {key: each[key] for key in (*_COLUMNS, figure)}
+            for name, each in measured.items()
         ]
-        metrics = summary(
-            [each["test_accuracy"] for each in measured.values()], len(session.splits.test)
-        )
+        metrics = {
+            "test_accuracy": measured["winner"]["test_accuracy"],
+            "largest_test_accuracy": measured["largest"]["test_accuracy"],
+            **summary([row[figure] for row in rows], len(session.splits.test), figure),
+        }
         metrics["seconds"] = round(session.elapsed, 1)
         storage.write_csv(path / "comparison.csv", rows)
         storage.write_json(path / "metrics.json", metrics)
-    print(verdict(rows, metrics, networks["winner"] == networks["largest"]))
+    print(verdict(rows, metrics, networks["winner"] == networks["largest"], figure))
     print(f"Next: {next_command(config, files / 'winner.json')}")
     return CompareResult(path, rows, metrics)

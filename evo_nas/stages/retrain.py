@@ -50,6 +50,11 @@ def _sets(splits: Splits, train_on_validation: bool) -> tuple[ImageSet, ImageSet
     return splits.train, splits.validation or None
 
 
+def images_scored(splits: Splits) -> int:
+    """Once training is over."""
+    return len(splits.test) + len(splits.validation) + min(len(splits.train), MOST_ANCHORS)
+
+
 def plan_for(
     config: TrainingConfig, session: Session, architecture: Architecture, exported: bool = False
 ) -> Plan:
@@ -60,7 +65,7 @@ def plan_for(
         architecture,
         trained=len(train),
         validated=len(validation or ()),
-        tested=len(splits.test) + len(splits.validation) + min(len(splits.train), MOST_ANCHORS),
+        tested=images_scored(splits),
         exported=exported,
         budget=budget,
         max_epochs=config.trainer.max_epochs,

@@ -91,9 +91,10 @@ def test_a_network_trained_for_a_few_steps_predicts_as_it_trained(run, npz, arra
     plain = [f"recipe.{key}=0" for key in ("drop_path", "cutout", "shift")]
     short = ("trainer.max_epochs=2", "recipe.batch_size=180", "recipe.learning_rate=1e-6")
     run("retrain", *npz(), "architecture=a.json", "out=run", *plain, *short)
-    network = Classifier.load("run/model.pt").network
+    classifier = Classifier.load("run/model.pt")
+    network, tolerance = classifier.network, 0.1 / (classifier.temperature or 1)
     images = torch.from_numpy(arrays["x_train"]).permute(0, 3, 1, 2) / 255
-    torch.testing.assert_close(network(images), network.train()(images), atol=0.1, rtol=0)
+    torch.testing.assert_close(network(images), network.train()(images), atol=tolerance, rtol=0)
 
 
 def test_with_no_data_it_takes_the_searchs_or_stops(run, npz, refusal):
@@ -107,10 +108,11 @@ def test_with_no_data_it_takes_the_searchs_or_stops(run, npz, refusal):
 
 
 @pytest.mark.parametrize(
-    ("options", "steps"), [([], 180 // 9), (["train_on_validation=false"], 162 // 9)]
+    ("options", "steps"), [(["train_on_validation=true"], 180 // 9), ([], 162 // 9)]
 )
-def test_it_trains_on_the_validation_images_too(options, steps, run, npz):
+def test_the_validation_images_are_trained_on_only_if_they_decide_nothing(options, steps, run, npz):
     whole = "trainer.limit_train_batches=null", "recipe.batch_size=9", "trainer.max_epochs=1"
     run("retrain", *npz(), "architecture=a.json", "network.channels=2", "out=run", *whole, *options)
     assert json.loads(Path("run/plan.json").read_text())["steps_per_epoch"] == [steps]
-    assert ("validation_accuracy" in metrics("run")) == bool(options)
+    assert ("validation_accuracy" in metrics("run")) == (not options)
+    assert (Classifier.load("run").temperature is None) == bool(options)

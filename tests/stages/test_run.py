@@ -4,7 +4,9 @@ import re
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -21,7 +23,8 @@ ROOT = "my photos, [v=2] (é) ~"
 def test_a_folder_becomes_a_model_that_ships(run, photos, arrays, capsys):
     data = photos(ROOT, CLASSES)
     shutil.copy(Path(ROOT, CLASSES[0], "0.png"), "stranger.png")
-    run("run", *data, "out=out", "trainer.max_epochs=12", "search.max_epochs=4")
+    recall = "recall.target=0.9", f"recall.of={CLASSES[2]}"
+    run("run", *data, "out=out", "trainer.max_epochs=12", "search.max_epochs=4", *recall)
     assert "Next: evo-nas predict model=out" in capsys.readouterr().out
     metrics = json.loads(Path("out/metrics.json").read_text())
     assert metrics["test_accuracy_low"] < 0.9 < metrics["test_accuracy"]
@@ -50,7 +53,18 @@ def test_a_folder_becomes_a_model_that_ships(run, photos, arrays, capsys):
     snippet = html.unescape(re.search(r"<pre>(.*?)</pre>", page, re.DOTALL)[1])
     capsys.readouterr()
     exec(snippet.replace("photo.jpg", "stranger.png").replace("model.onnx", "out/model.onnx"), {})
-    assert capsys.readouterr().out == "=1+1\n"
+    assert capsys.readouterr().out == "=1+1\npassed\n"
+    assert table["flagged"].tolist() == [False, False, True]
+
+    model = onnx.load("out/model.onnx")
+    assert len({node.name for node in model.graph.node} - {""}) == len(model.graph.node)
+    convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
+    assert {"kernel_shape" in [each.name for each in node.attribute] for node in convolutions} == {
+        True
+    }
+    second = cv2.dnn.readNetFromONNX("out/model.onnx")
+    second.setInput(images)
+    np.testing.assert_allclose(second.forward(), logits, atol=1e-3)
 
 
 def test_the_report_shows_the_mistakes_among_many_classes(run, npz, arrays):

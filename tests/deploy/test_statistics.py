@@ -1,0 +1,60 @@
+"""The promises of intervals, calibration and thresholds, by simulation."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binomtest
+
+from evo_nas.deploy.calibration import calibration_error, fit_temperature
+from evo_nas.deploy.recall import Alarm
+from evo_nas.training.intervals import mean_of, share_of
+
+
+@pytest.mark.parametrize("hits", [0, 7, 20])
+def test_independent_images_get_wilsons_interval_and_copies_add_nothing(hits):
+    correct, groups = np.arange(20) < hits, np.arange(20)
+    wilson = hits / 20, *binomtest(hits, 20).proportion_ci(method="wilson")
+    assert share_of(correct, groups) == pytest.approx(wilson)
+    assert share_of(correct.repeat(6), groups.repeat(6)) == pytest.approx(wilson)
+
+
+def test_the_interval_of_balanced_accuracy_covers_the_truth_among_near_copies():
+    random, recalls, covered = np.random.default_rng(0), (0.9, 0.6, 0.4), []
+    for _ in range(400):
+        shares = []
+        for recall, parts in zip(recalls, (40, 8, 5), strict=True):
+            groups = np.arange(parts).repeat(random.integers(1, 8, parts))
+            chances = random.beta(recall / 2, (1 - recall) / 2, parts)[groups]
+            shares.append(share_of(random.random(len(groups)) < chances, groups))
+        _, low, high = mean_of(shares)
+        covered.append(low <= np.mean(recalls) <= high)
+    assert 0.93 <= np.mean(covered) < 1
+
+
+@pytest.mark.parametrize("factor", [0.4, 3])
+def test_the_temperature_undoes_too_much_or_too_little_confidence(factor):
+    true = 2 * torch.randn(6000, 5)
+    labels, logits = torch.multinomial(true.softmax(1), 1)[:, 0], factor * true
+    temperature = fit_temperature(logits[:1000], labels[:1000])
+    assert temperature == pytest.approx(factor, rel=0.15)
+    correct = (logits.argmax(1) == labels)[1000:]
+    before, after = (
+        calibration_error((logits[1000:] / each).softmax(1).amax(1), correct)
+        for each in (1, temperature)
+    )
+    assert after < 0.04 < 0.15 < before
+
+
+def test_a_few_right_answers_do_not_make_a_model_certain():
+    logits, labels = 3 * torch.eye(2).repeat(4, 1), torch.arange(2).repeat(4)
+    confidence = (logits / fit_temperature(logits, labels)).softmax(1).max()
+    assert confidence == pytest.approx(0.9, abs=0.01)
+
+
+@pytest.mark.parametrize(("target", "images"), [(0.9, 50), (0.98, 200), (0.98, 15)])
+def test_a_threshold_gives_its_recall_on_new_images(target, images):
+    def recall():
+        alarm = Alarm.fit(target, [1, 2], torch.randn(images, 3), torch.arange(images))
+        return alarm.flags(torch.randn(500, 3)).double().mean().item()
+
+    assert np.mean([recall() for _ in range(200)]) == pytest.approx(target, abs=0.01)
