@@ -63,17 +63,23 @@ class Alarm:
         return _log_odds(logits, self.classes) >= self.threshold
 
     @classmethod
-    def fit(cls, target: float, classes: list[int], logits: Tensor, groups: Tensor) -> Alarm:
-        """From the held-out images of the `classes`.
+    def fit(
+        cls, target: float, classes: list[int], logits: Tensor, labels: Tensor, groups: Tensor
+    ) -> Alarm:
+        """From held-out images.
 
         The k-th lowest of n scores lets k in n + 1 new images pass, on average. Where even the
         lowest would let too many pass, it is moved down as if the tail were exponential.
         """
-        scores, count = _log_odds(logits, classes).sort().values, len(logits)
-        independent = len(groups.unique())
+        odds, inside = _log_odds(logits, classes), torch.isin(labels, torch.tensor(classes))
+        scores, count = odds[inside].sort().values, int(inside.sum())
+        independent = len(groups[inside].unique())
         threshold = scores[max(0, math.floor(round((1 - target) * (count + 1), 6)) - 1)].item()
         if (shortfall := (images_needed(target) + 1) / (independent + 1)) > 1:
             lower = scores[: max(2, count // 2)]
             threshold -= (lower[-1] - lower[:-1]).mean().nan_to_num().item() * math.log(shortfall)
+        # Where the classes lie apart, half of the gap is more recall for no more false alarms.
+        if len(passed := odds[~inside & (odds < threshold)]):
+            threshold = (threshold + passed.max().item()) / 2
         # Another runtime rounds otherwise.
         return cls(target, classes, threshold - 1e-4, count, independent)

@@ -71,7 +71,6 @@ def finished(
     temperature, alarm = fit_temperature(logits, held.labels), None
     _scale_logits(network, 1 / temperature)
     if recall:
-        inside = torch.isin(held.labels, torch.tensor(recall[1]))
         groups = torch.from_numpy(splits.groups_of(held).view(np.int64))
-        alarm = Alarm.fit(*recall, logits[inside] / temperature, groups[inside])
+        alarm = Alarm.fit(*recall, logits / temperature, held.labels, groups)
     return replace(plain, temperature=temperature, alarm=alarm)

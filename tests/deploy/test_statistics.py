@@ -54,7 +54,16 @@ def test_a_few_right_answers_do_not_make_a_model_certain():
 @pytest.mark.parametrize(("target", "images"), [(0.9, 50), (0.98, 200), (0.98, 15)])
 def test_a_threshold_gives_its_recall_on_new_images(target, images):
     def recall():
-        alarm = Alarm.fit(target, [1, 2], torch.randn(images, 3), torch.arange(images))
+        labels = (torch.arange(5 * images) < images).long()
+        alarm = Alarm.fit(
+            target, [1, 2], torch.randn(5 * images, 3), labels, torch.arange(5 * images)
+        )
         return alarm.flags(torch.randn(500, 3)).double().mean().item()
 
     assert np.mean([recall() for _ in range(200)]) == pytest.approx(target, abs=0.01)
+
+
+def test_classes_that_lie_apart_are_parted_in_the_gap():
+    labels = torch.arange(200) % 2
+    held, new = (8 * torch.eye(2)[labels] + 0.3 * torch.randn(200, 2) for _ in range(2))
+    assert Alarm.fit(0.8, [1], held, labels, torch.arange(200)).flags(new).equal(labels == 1)
