@@ -10,6 +10,8 @@ from evo_nas.evolution.pareto import pareto_front
 from evo_nas.search.callback import GeneticSearch
 from evo_nas.spaces.architecture import front_measure
 
+_UNNAMED = ("population", "founder", "random", "small")
+
 
 def search_metrics(search: GeneticSearch) -> dict[str, float]:
     standings = search.standings
@@ -31,6 +33,40 @@ def search_metrics(search: GeneticSearch) -> dict[str, float]:
     return {name: round(value, 6) for name, value in metrics.items()}
 
 
+def verdict(search: GeneticSearch, metrics: dict[str, float]) -> str:
+    size = f"{metrics['params']:,} parameters and {metrics['macs']:,} multiply-adds"
+    if not metrics["learned"]:
+        return (
+            "The search learned nothing: no candidate beat always guessing the commonest class, so "
+            f"there is no winner. architecture.json is the largest allowed network, of {size}. "
+            "Allow more time, or check the labels and data.size."
+        )
+    if (
+        search.standings
+        and search.standings.raced
+        and search.candidates.space.tactics.front_from_race
+    ):
+        raced, kinds = (
+            search.standings.raced,
+            search.standings.kinds | {search.standings.winner: "winner"},
+        )
+        named = {
+            kinds[genes]: note[0] for genes, note in raced.items() if kinds[genes] not in _UNNAMED
+        }
+        figures = ", ".join(f"{name} {accuracy:.1%}" for name, accuracy in named.items())
+        return f"Winner: {size}.\nValidation accuracy after the same short fine-tuning: {figures}."
+    is_largest = search.best == search.candidates.architecture(search.judge.largest)
+    return (
+        f"Winner: {'the largest allowed network, with ' * is_largest}{size}.\n"
+        f"Validation accuracy with shared weights: winner {metrics['supernet_accuracy']:.1%}, "
+        f"largest allowed {metrics['largest_supernet_accuracy']:.1%}, {len(search.randoms)} random "
+        f"{metrics['random_supernet_accuracy']:.1%} "
+        f"+/- {metrics['random_supernet_accuracy_std']:.1%}.\n"
+        "These supernet estimates underrate large networks, so the winner need not lead them. "
+        "For trained results, evo-nas compare retrains all three."
+    )
+
+
 def write_scores(folder: Path, search: GeneticSearch) -> None:
     """scores.csv, and in pareto/ an architecture for each point of the front."""
     candidates, standings = search.candidates, search.standings
@@ -41,6 +77,7 @@ def write_scores(folder: Path, search: GeneticSearch) -> None:
     for index, (genes, kind) in enumerate(standings.kinds.items()):
         architecture = architectures[index]
         genotype, timed = architecture.to_json()["genotype"], candidates.latencies.has(architecture)
+        raced = standings.raced.get(genes)
         rows.append(
             {
                 "kind": kind,
@@ -49,10 +86,14 @@ def write_scores(folder: Path, search: GeneticSearch) -> None:
                 "supernet_accuracy": round(standings.scores.accuracy[index].item(), 6),
                 "score": scores[index],
                 "fitness": standings.fitness[index].item(),
+                "raced_accuracy": round(raced[0], 6) if raced else "",
+                "raced_score": raced[1] if raced else "",
                 "pareto": "",
                 "genotype": genotype if isinstance(genotype, str) else json.dumps(genotype),
             }
         )
+        if candidates.space.tactics.front_from_race and standings.raced:
+            scores[index] = raced[1] if raced else math.nan
         if candidates.share_taken(architecture, timed) > 1:
             scores[index] = math.nan
     for earlier in (folder / "pareto").glob("point_*.json"):
