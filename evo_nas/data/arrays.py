@@ -8,10 +8,9 @@ import torch
 
 from evo_nas.data import fingerprints, labels, pixels
 from evo_nas.data.copies import copy_groups
-from evo_nas.data.folder.decode import Shape
 from evo_nas.data.images import PARTS
 from evo_nas.data.listing import Listing
-from evo_nas.data.preparation import Preparation
+from evo_nas.data.preparation import Preparation, Shape
 from evo_nas.data.sources import Arrays
 from evo_nas.errors import InputError
 

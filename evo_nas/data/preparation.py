@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from evo_nas.data.folder import picture
 from evo_nas.limits import MOST_IMAGE_PIXELS
 
+type Shape = tuple[int, int, int]
+
 
 @dataclass(frozen=True)
 class Preparation:
@@ -17,7 +19,13 @@ class Preparation:
     version: int = 1
     wide_range: tuple[float, float] | None = None
 
-    def rule(self) -> str:
+    def rule(self, shape: Shape | None = None, taken: Shape | None = None) -> str:
+        """Images are stored at one (C, H, W) `shape`, and may be `taken` at another."""
+        first = (
+            f"{shape[1]} x {shape[2]} (height first), and then to "
+            if shape and shape != taken
+            else ""
+        )
         wide, ground = "", "white"
         if self.version > 1:
             ground = "white (on black if most of what shows has a grey level of 200 or more)"
@@ -26,17 +34,20 @@ class Preparation:
             wide = f"scale values of more than 8 bits from {low:g} to {top} onto 0 to 255, "
         return (
             f"Turn upright by EXIF, {wide}convert to sRGB, lay any transparency on {ground}, and "
-            "stretch the whole picture to the input size with an antialiased bilinear filter. "
-            "Divide by 255."
+            f"stretch the whole picture to {first}the input size with an antialiased bilinear "
+            "filter. Divide by 255."
         )
 
-    def snippet(self, shape: tuple[int, int, int]) -> str:
-        """Python that turns photo.jpg into `images`, for a model with this (C, H, W) input."""
+    def snippet(self, shape: Shape, taken: Shape | None = None) -> str:
+        """Python that turns photo.jpg into `images`, by the `rule`."""
         _, code = inspect.getsource(picture).split("\n\n", 1)
+        plane = "[..., 0]" * (shape[0] == 1)
+        again = f"pixels = resized(Image.fromarray(pixels{plane}), None, {taken})\n"
         return (
             f"{code}\n\nImage.MAX_IMAGE_PIXELS = {MOST_IMAGE_PIXELS:_}\n"
             'with open("photo.jpg", "rb") as file:\n'
             f"    pixels = prepare(Image.open(file), {tuple(shape)}, {self.wide_range}, "
             f"{self.version})\n"
+            f"{again * (taken not in (None, shape))}"
             "images = pixels.transpose(2, 0, 1)[None].astype(np.float32) / 255\n"
         )

@@ -18,6 +18,8 @@ _KINDS = {
     "random": ("Random", _GREY),
     "small": ("Drawn for being small", _GREEN),
     "population": ("Last generation", _BLUE),
+    "founder": ("First generation", "#56b4e9"),
+    "rule": ("Simple rules", "#cc79a7"),
     "largest": ("Largest allowed", "black"),
 }
 
@@ -56,9 +58,10 @@ def pareto_chart(scores: pd.DataFrame, measure: str) -> Figure:
     scores = scores.assign(score=scores.get("score", scores["fitness"]))
     front = scores.dropna(subset="pareto").sort_values(measure)
     axes.step(front[measure], front["score"], where="post", color=_ORANGE, label="Pareto front")
+    kinds = scores["kind"].where(scores["kind"].isin(list(_KINDS)), "rule")
     for kind, (label, colour) in _KINDS.items():
-        rows = scores[scores["kind"] == kind]
-        axes.scatter(rows[measure], rows["score"], 14, colour, label=label, zorder=2)
+        if len(rows := scores[kinds == kind]):
+            axes.scatter(rows[measure], rows["score"], 14, colour, label=label, zorder=2)
     winner = scores[scores["winner"] == 1]
     axes.scatter(winner[measure], winner["score"], 170, _ORANGE, marker="*", label="Winner")
     if measure != "latency_ms":

@@ -123,12 +123,19 @@ def write_evaluation_report(
     _write(folder, "evaluation", evaluation, photos, metrics=metrics, tested="")
 
 
-def _search(folder: Path, architecture: Architecture) -> dict[str, Any]:
+def _search(
+    folder: Path, architecture: Architecture, metrics: Mapping[str, float]
+) -> dict[str, Any]:
     scores = _read(folder / "scores.csv", "kind", "winner", "params", "pareto")
+    largest = scores[scores["kind"] == "largest"]
+    if largest.empty:
+        # It is then listed as one of the space's simple rules.
+        gaps = (scores["supernet_accuracy"] - metrics["search_largest_supernet_accuracy"]).abs()
+        largest = scores[gaps == gaps.min()].nlargest(1, "params")
     return {
         "raced": bool(storage.read_json(folder / "plan.json")["lap_steps"]),
         "randoms": scores[scores["kind"] == "random"],
-        "largest": scores[scores["kind"] == "largest"].iloc[0],
+        "largest": largest.iloc[0],
         "chart": _drawn(charts.search_progress(_read(folder / "history.csv", "epoch"))),
         "pareto_chart": _drawn(charts.pareto_chart(scores, front_measure(architecture.limits))),
     }
@@ -155,7 +162,7 @@ def write_training_report(
         splits=splits,
         architecture=architecture,
         threads=torch.get_num_threads(),
-        search=_search(folder / "search", architecture) if searched else None,
+        search=_search(folder / "search", architecture, metrics) if searched else None,
         cells=_drawn(architecture.draw()),
         retraining_chart=_drawn(charts.retraining_progress(history)),
     )

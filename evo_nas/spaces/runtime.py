@@ -18,6 +18,19 @@ _OPSET, _IR_VERSION = 18, 8
 _WINDOWS, _FEWEST_RUNS_A_WINDOW = 5, 3
 
 
+def _set_gates_apart(graph: GraphProto) -> None:
+    """OpenCV 5.1 takes a squeeze-and-excite gate for a swish, and silently gives other logits.
+
+    An Identity between the gate and its product prevents that, and costs no time.
+    """
+    for place, node in reversed([*enumerate(graph.node)]):
+        if node.op_type in ("HardSigmoid", "Sigmoid"):
+            gate = node.output[0]
+            if not any(node.input[0] in each.input and gate in each.input for each in graph.node):
+                node.output[0] = f"{gate}_alone"
+                graph.node.insert(place + 1, helper.make_node("Identity", node.output, [gate]))
+
+
 def _spell_out(graph: GraphProto) -> None:
     """The standard lets a runtime infer these, but many importers for devices do not."""
     shapes = {each.name: list(each.dims) for each in graph.initializer}
@@ -52,6 +65,7 @@ def to_onnx(
     # They hold stack traces, and so the paths of this machine, and would double a small file.
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         part.ClearField("metadata_props")
+    _set_gates_apart(graph)
     _spell_out(graph)
     graph.ClearField("value_info")
     model.ir_version, model.producer_name = _IR_VERSION, "evo-nas"

@@ -143,7 +143,9 @@ def compare(
         metrics = {
             "test_accuracy": measured["winner"]["test_accuracy"],
             "largest_test_accuracy": measured["largest"]["test_accuracy"],
-            **summary([row[figure] for row in rows], len(session.splits.test), figure),
+            **summary(
+                [each[figure] for each in measured.values()], len(session.splits.test), figure
+            ),
         }
         metrics["seconds"] = round(session.elapsed, 1)
         storage.write_csv(path / "comparison.csv", rows)

@@ -44,7 +44,7 @@ class EvaluateResult:
 
 
 def _listing(config: EvaluateConfig, data: InMemory | None, classifier: Classifier) -> Listing:
-    source, (channels, height, width) = config.data, classifier.input_shape
+    source, (channels, height, width) = config.data, classifier.stored_shape
     unused = (*_FOR_TRAINING, *(() if source.name == "folder" else _LABELLING))
     if given := [key for key in unused if getattr(source, key) != getattr(SourceConfig, key)]:
         raise InputError(f"evaluate has no use for data.{given[0]} with data={source.name}")

@@ -58,7 +58,7 @@ def export_classifier(
 
     metadata = {
         "classes": json.dumps(classifier.classes, ensure_ascii=False),
-        "resize": classifier.preparation.rule(),
+        "resize": classifier.rule(),
         "pixel_range": json.dumps(classifier.pixel_range),
     }
     if alarm := classifier.alarm:

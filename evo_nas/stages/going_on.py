@@ -35,7 +35,7 @@ def at_its_size(config: RetrainConfig, previous: Classifier) -> RetrainConfig:
     """Other photos would choose another size, for which its filters were not made."""
     if config.data.name != "folder" or config.data.size:
         return config
-    size = "{}x{}".format(*previous.network.layout.input_shape[1:])
+    size = "{}x{}".format(*previous.stored_shape[1:])
     return replace(config, data=replace(config.data, size=size))
 
 

@@ -46,7 +46,7 @@ def _pictures(
 ) -> Iterator[np.ndarray]:
     """Those that can be read. The others go into `failures`."""
     require_picture_shape(classifier.input_shape)
-    pictures = decode_all(paths, classifier.input_shape, classifier.preparation)
+    pictures = decode_all(paths, classifier.stored_shape, classifier.preparation)
     with progress_bar("predicting", len(paths), 0, progress and len(paths) > _LISTED) as bar:
         for picture, path in zip(pictures, paths, strict=True):
             bar.update()

@@ -88,7 +88,7 @@ def _train(
     splits, folder = run.session.splits, run.folder.path
     recall, (train, held) = wanted_recall(config, splits), _sets(splits, config.train_on_validation)
     with seeded_weights(config.seed):
-        network = architecture.start(splits.train)
+        network = architecture.build() if previous else architecture.start(splits.train)
     if previous:
         inherit(network, splits.classes, previous)
         previous.save(folder / PREVIOUS_FILE)

@@ -62,9 +62,19 @@ class Classifier:
         return self.architecture.input_shape
 
     @property
+    def stored_shape(self) -> Shape:
+        """Training images were reduced to it first. Others must be too, or they are sharper."""
+        return self.network.layout.input_shape
+
+    @property
     def array_shapes(self) -> list[Shape]:
-        """That of the training images, and the smaller one that the network may take them at."""
-        return [self.network.layout.input_shape, self.input_shape]
+        return [self.stored_shape, self.input_shape]
+
+    def rule(self) -> str:
+        return self.preparation.rule(self.stored_shape, self.input_shape)
+
+    def snippet(self) -> str:
+        return self.preparation.snippet(self.stored_shape, self.input_shape)
 
     @property
     def architecture(self) -> Architecture:

@@ -13,12 +13,11 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from evo_nas.data.folder.picture import prepare
-from evo_nas.data.preparation import Preparation
+from evo_nas.data.preparation import Preparation, Shape
 from evo_nas.errors import InputError, counted, printable
 from evo_nas.limits import MOST_IMAGE_PIXELS
 
 type Size = tuple[int, int]
-type Shape = tuple[int, int, int]
 
 PILLOW_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".gif", ".bmp", ".dib", ".tga"),

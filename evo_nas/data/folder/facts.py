@@ -11,8 +11,8 @@ from PIL import Image, ImageChops
 
 from evo_nas.data import fingerprints
 from evo_nas.data.folder import picture
-from evo_nas.data.folder.decode import Shape, opened, read_all
-from evo_nas.data.preparation import Preparation
+from evo_nas.data.folder.decode import opened, read_all
+from evo_nas.data.preparation import Preparation, Shape
 
 FACTS = np.dtype(
     [
