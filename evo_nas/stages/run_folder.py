@@ -44,7 +44,7 @@ _WRITTEN = (
 )
 _ALSO_WRITTEN: dict[type, tuple[str, ...]] = {
     SearchConfig: ("pareto", "scores.csv"),
-    RetrainConfig: ("model.onnx", "faster"),
+    RetrainConfig: ("model.onnx", "faster", "report.html"),
     CompareConfig: ("architectures", "comparison.csv", "winner", "largest"),
     PipelineConfig: ("search", "retrain", "model.onnx", "report.html"),
 }

@@ -8,3 +8,4 @@ recipe:
   learning_rate: 0.05
   # The paper prints 0.9, which is the probability of keeping a branch.
   drop_path: 0.1
+train_on_validation: true

@@ -182,7 +182,7 @@ class FoundDataConfig(DataConfig):
 class RetrainConfig(HandoverConfig, TrainingConfig):
     data: DataConfig = section(FoundDataConfig)
     architecture: str | None = setting(None, "the architecture.json to train", path=True)
-    train_on_validation: bool = setting(True, "also train on the validation images")
+    train_on_validation: bool = setting(False, "also train on the validation images")
     network: ResizeConfig = section(ResizeConfig)
     model: str | None = setting(None, "go on from this trained model instead", path=True)
     space: OwnSpaceConfig = field(default_factory=OwnSpaceConfig, kw_only=True)
@@ -212,7 +212,7 @@ class PipelineConfig(HandoverConfig, TrainingConfig):
     supernet: SupernetConfig = section(SupernetConfig)
     network: SizeConfig = section(SizeConfig)
     search: SearchStageConfig = section(SearchStageConfig)
-    train_on_validation: bool = setting(True, "also retrain on the validation images")
+    train_on_validation: bool = setting(False, "also retrain on the validation images")
 
 
 @dataclass
