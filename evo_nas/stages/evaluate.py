@@ -22,7 +22,7 @@ from evo_nas.deploy.seen import Seen
 from evo_nas.errors import InputError, counted, printable, suggestion
 from evo_nas.report.page import NO_RECORD, REPORT_FILE, Mistakes, write_evaluation_report
 from evo_nas.report.summary import summary
-from evo_nas.stages.images import _LABELLING, _folder, _labelling
+from evo_nas.stages.images import LABELLING, folder_of, labelling_of
 from evo_nas.stages.plugins import Plugins, resolved
 from evo_nas.stages.predictions import as_table, claimed, write_predictions
 from evo_nas.stages.run_folder import new_folder
@@ -45,14 +45,14 @@ class EvaluateResult:
 
 def _listing(config: EvaluateConfig, data: InMemory | None, classifier: Classifier) -> Listing:
     source, (channels, height, width) = config.data, classifier.stored_shape
-    unused = (*_FOR_TRAINING, *(() if source.name == "folder" else _LABELLING))
+    unused = (*_FOR_TRAINING, *(() if source.name == "folder" else LABELLING))
     if given := [key for key in unused if getattr(source, key) != getattr(SourceConfig, key)]:
         raise InputError(f"evaluate has no use for data.{given[0]} with data={source.name}")
     if source.name == "folder":
         require_picture_shape(classifier.input_shape)
         return list_folder(
-            replace(_folder(source, config.progress), size=(height, width)),
-            _labelling(source),
+            replace(folder_of(source, config.progress), size=(height, width)),
+            labelling_of(source),
             supervised=False,
             near_copies=source.near_copies,
             recipe=(channels, classifier.preparation),

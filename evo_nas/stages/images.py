@@ -22,7 +22,7 @@ from evo_nas.data.sources import PUBLISHED, Arrays, InMemory, read_in_memory, re
 from evo_nas.errors import InputError
 from evo_nas.limits import MOST_INPUT_SIDE
 
-_LABELLING = [entry.name for entry in fields(Labelling)]
+LABELLING = [entry.name for entry in fields(Labelling)]
 
 
 def _size(text: str | None) -> Size | None:
@@ -34,10 +34,10 @@ def _size(text: str | None) -> Size | None:
     return sides[0], sides[-1]
 
 
-def _folder(data: SourceConfig, progress: bool = True, side: int | None = None) -> Folder:
+def folder_of(data: SourceConfig, progress: bool = True, side: int | None = None) -> Folder:
     if data.path is None:
         raise InputError("data=folder needs data.path=")
-    if data.version == 1 and _labelling(data) != Labelling():
+    if data.version == 1 and labelling_of(data) != Labelling():
         raise InputError("data.version=1 takes every image, and its class from its folder")
     home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "evo_nas")
     root, cache = Path(data.path).expanduser(), Path(data.cache or home).expanduser() / "images"
@@ -46,14 +46,14 @@ def _folder(data: SourceConfig, progress: bool = True, side: int | None = None) 
     )
 
 
-def _labelling(data: SourceConfig) -> Labelling:
-    return Labelling(**{name: getattr(data, name) for name in _LABELLING})
+def labelling_of(data: SourceConfig) -> Labelling:
+    return Labelling(**{name: getattr(data, name) for name in LABELLING})
 
 
 def _arrays(data: SourceConfig, in_memory: InMemory | None = None, labelled: bool = True) -> Arrays:
     if data.size is not None:
         raise InputError("data.size resizes the files of data=folder; arrays keep their size")
-    if unusable := [name for name in _LABELLING if getattr(data, name) is not None]:
+    if unusable := [name for name in LABELLING if getattr(data, name) is not None]:
         raise InputError(
             f"data.{unusable[0]} is for the files of data=folder; arrays have no paths"
         )
@@ -72,10 +72,10 @@ def load_splits(
     """Unless `data.size` is set, a folder's images are reduced to the area of `side` squared."""
     fractions = {"test": data.test_fraction, "validation": data.validation_fraction}
     if data.name == "folder":
-        folder = _folder(data, progress, side)
+        folder = folder_of(data, progress, side)
         if data.version == 1:
             return version1.split_folder(folder, fractions, data.split_seed)
-        listing = list_folder(folder, _labelling(data), near_copies=data.near_copies)
+        listing = list_folder(folder, labelling_of(data), near_copies=data.near_copies)
     else:
         arrays, published = _arrays(data, in_memory), data.name in PUBLISHED
         if data.version == 1:
@@ -117,7 +117,7 @@ def _rows_of_arrays(arrays: Arrays) -> ImageRows:
 def _rows_of_version1(data: SourceConfig) -> ImageRows:
     if data.name == "folder":
         fractions = {"test": data.test_fraction, "validation": DataConfig.validation_fraction}
-        splits = version1.split_folder(_folder(data), fractions, data.split_seed)
+        splits = version1.split_folder(folder_of(data), fractions, data.split_seed)
         images = splits.train.joined(splits.validation).joined(splits.test)
         images = images.subset(torch.as_tensor(images.rows).argsort())
         names = [splits.names[row] for row in np.asarray(images.rows)]
@@ -138,7 +138,9 @@ def image_rows_to_train_on(data: SourceConfig) -> tuple[ImageRows, ImageEncoder]
         return rows, ImageEncoder.fit(rows.images[rows.training])
     near = data.near_copies
     if data.name == "folder":
-        listing = list_folder(_folder(data), _labelling(data), supervised=False, near_copies=near)
+        listing = list_folder(
+            folder_of(data), labelling_of(data), supervised=False, near_copies=near
+        )
         rows = _rows_of_files(listing)
     else:
         arrays, published = _arrays(data, labelled=False), data.name in PUBLISHED
@@ -168,9 +170,9 @@ def image_rows_to_apply_to(data: SourceConfig, encoder: ImageEncoder) -> ImageRo
     require_picture_shape((channels, height, width))
     if _size(data.size) not in (None, (height, width)):
         raise InputError(f"the model takes images of {height}x{width}: leave out data.size")
-    folder = replace(_folder(data), size=(height, width))
+    folder = replace(folder_of(data), size=(height, width))
     recipe = channels, Preparation(**encoder.preparation)
     rows = _rows_of_files(
-        list_folder(folder, _labelling(data), supervised=False, near_copies=False, recipe=recipe)
+        list_folder(folder, labelling_of(data), supervised=False, near_copies=False, recipe=recipe)
     )
     return replace(rows, images=encoder.in_own_units(rows.images))
