@@ -1,12 +1,13 @@
 """Labelled images, in memory or on disk, and the three splits of a data set."""
 
 import math
+import weakref
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -48,8 +49,14 @@ class PixelFile:
     lease: object = field(default=None, compare=False, repr=False)
 
     @cached_property
+    def _file(self) -> BinaryIO:
+        weakref.finalize(self, (file := self.path.open("rb")).close)
+        return file
+
+    @property
     def array(self) -> np.ndarray:
-        return np.memmap(self.path, np.uint8, "r", shape=self.shape)
+        # Mapped for each use, or every page ever read would count as this process's memory.
+        return np.memmap(self._file, np.uint8, "r", shape=self.shape)
 
     def __reduce__(self) -> Any:
         return PixelFile, (self.path, self.shape)

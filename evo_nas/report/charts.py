@@ -1,11 +1,16 @@
 """The report's charts. They hold no class names, as matplotlib's fonts lack most scripts."""
 
+from itertools import cycle
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, PercentFormatter
+
+from evo_nas.search.results import ORDINARY_KINDS
 
 _BLUE, _ORANGE, _GREY, _GREEN = "#0072b2", "#d55e00", "#999999", "#009e73"
 _COSTS = {
@@ -66,6 +71,28 @@ def pareto_chart(scores: pd.DataFrame, measure: str) -> Figure:
     axes.scatter(winner[measure], winner["score"], 170, _ORANGE, marker="*", label="Winner")
     if measure != "latency_ms":
         axes.xaxis.set_major_formatter(EngFormatter())
+    axes.legend(frameon=False, fontsize=8)
+    return figure
+
+
+def race_chart(runners: pd.DataFrame, measure: str) -> Figure:
+    """The final round's first lap. Rules and the whole backbone are named by their `kind`."""
+    figure, axes = _chart(_COSTS[measure], "Validation accuracy")
+
+    def draw(rows: pd.DataFrame, label: str, size: int, **style: Any) -> None:
+        axes.scatter(rows[measure], rows["raced_accuracy"], size, label=label, **style)
+
+    ordinary = runners["kind"].isin(ORDINARY_KINDS)
+    draw(runners[ordinary], "Finalists", 14, color=_BLUE)
+    for (kind, rows), marker in zip(runners[~ordinary].groupby("kind"), cycle("^vDs")):
+        draw(rows, str(kind).capitalize(), 24, color="black", marker=marker)
+    draw(runners.dropna(subset="pareto"), "Pareto front", 90, facecolor="none", edgecolor=_ORANGE)
+    draw(runners[runners["winner"] == 1], "Winner", 170, color=_ORANGE, marker="*")
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter("{x:g}" if measure == "latency_ms" else EngFormatter())
+    axes.xaxis.set_minor_formatter("")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False, fontsize=8)
     return figure
 

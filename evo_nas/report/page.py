@@ -20,6 +20,7 @@ from evo_nas.data.images import ImageSet, Splits
 from evo_nas.errors import InputError
 from evo_nas.report import charts
 from evo_nas.report.summary import alarm_caveat, caught_classes
+from evo_nas.search.results import ORDINARY_KINDS
 from evo_nas.spaces.architecture import Architecture, front_measure
 from evo_nas.training.evaluation import Evaluation
 
@@ -123,20 +124,27 @@ def write_evaluation_report(
     _write(folder, "evaluation", evaluation, photos, metrics=metrics, tested="")
 
 
-def _search(
-    folder: Path, architecture: Architecture, metrics: Mapping[str, float]
-) -> dict[str, Any]:
-    scores = _read(folder / "scores.csv", "kind", "winner", "params", "pareto")
-    largest = scores[scores["kind"] == "largest"]
-    if largest.empty:
-        # It is then listed as one of the space's simple rules.
-        gaps = (scores["supernet_accuracy"] - metrics["search_largest_supernet_accuracy"]).abs()
-        largest = scores[gaps == gaps.min()].nlargest(1, "params")
+def _race(runners: pd.DataFrame) -> dict[str, Any]:
+    speed = "latency_ms" if "latency_ms" in runners else "macs"
     return {
-        "raced": bool(storage.read_json(folder / "plan.json")["lap_steps"]),
+        "winner": next(runners[runners["winner"] == 1].itertuples(), None),
+        "rules": [*runners[~runners["kind"].isin(ORDINARY_KINDS)].itertuples()],
+        "charts": [_drawn(charts.race_chart(runners, each)) for each in (speed, "params")],
+    }
+
+
+def _search(folder: Path, architecture: Architecture) -> dict[str, Any]:
+    scores = _read(folder / "scores.csv", "kind", "winner", "params", "pareto")
+    raced = bool(storage.read_json(folder / "plan.json")["lap_steps"])
+    progress = _drawn(charts.search_progress(_read(folder / "history.csv", "epoch")))
+    shown = {"raced": raced, "chart": progress, "race": None}
+    if architecture.space.tactics.front_from_race and scores["raced_accuracy"].notna().any():
+        return shown | {"race": _race(scores.dropna(subset="raced_accuracy"))}
+    # The largest may be listed as one of the space's simple rules.
+    largest = scores[scores["kind"] == "largest"]
+    return shown | {
         "randoms": scores[scores["kind"] == "random"],
-        "largest": largest.iloc[0],
-        "chart": _drawn(charts.search_progress(_read(folder / "history.csv", "epoch"))),
+        "largest_params": largest["params"].max() if len(largest) else None,
         "pareto_chart": _drawn(charts.pareto_chart(scores, front_measure(architecture.limits))),
     }
 
@@ -162,7 +170,7 @@ def write_training_report(
         splits=splits,
         architecture=architecture,
         threads=torch.get_num_threads(),
-        search=_search(folder / "search", architecture, metrics) if searched else None,
+        search=_search(folder / "search", architecture) if searched else None,
         cells=_drawn(architecture.draw()),
         retraining_chart=_drawn(charts.retraining_progress(history)),
     )

@@ -10,7 +10,8 @@ from evo_nas.evolution.pareto import pareto_front
 from evo_nas.search.callback import GeneticSearch
 from evo_nas.spaces.architecture import front_measure
 
-_UNNAMED = ("population", "founder", "random", "small")
+# Any other kind is the name of one of the space's simple rules.
+ORDINARY_KINDS = ("population", "founder", "random", "small", "largest")
 
 
 def search_metrics(search: GeneticSearch) -> dict[str, float]:
@@ -51,7 +52,9 @@ def verdict(search: GeneticSearch, metrics: dict[str, float]) -> str:
             search.standings.kinds | {search.standings.winner: "winner"},
         )
         named = {
-            kinds[genes]: note[0] for genes, note in raced.items() if kinds[genes] not in _UNNAMED
+            kinds[genes]: note[0]
+            for genes, note in raced.items()
+            if kinds[genes] not in ORDINARY_KINDS
         }
         figures = ", ".join(f"{name} {accuracy:.1%}" for name, accuracy in named.items())
         return f"Winner: {size}.\nValidation accuracy after the same short fine-tuning: {figures}."

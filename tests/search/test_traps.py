@@ -66,7 +66,9 @@ def test_1_retraining_scores_the_test_set_once_after_its_last_step(
 
     def recording(classifier, batches):
         answers = predict(classifier, batches)
-        seen.append((len(answers[0]), classifier.network.training, Path("run/model.pt").exists()))
+        seen.append(
+            (len(answers.predicted), classifier.network.training, Path("run/model.pt").exists())
+        )
         return answers
 
     monkeypatch.setattr(Classifier, "predict", recording)

@@ -43,6 +43,9 @@ def test_a_folder_gets_a_dense_model_that_needs_no_backbone(capsys):
     assert "mobilenetv3_small_050" in Path("run/report.html").read_text()
     scores = pd.read_csv("run/search/scores.csv")
     assert scores.query("kind == 'whole backbone'")["raced_accuracy"].notna().all()
+    raced = scores.set_index("kind")["raced_accuracy"]
+    lead = raced[scores["winner"].to_numpy() == 1].item() - raced["whole backbone"]
+    assert f"<td>{100 * lead:+.1f}</td>" in Path("run/report.html").read_text()
     front = scores.dropna(subset="pareto").sort_values("macs")
     assert front["raced_score"].is_monotonic_increasing and front["macs"].max() <= 1.5e6
     point = f"run/search/pareto/{front['pareto'].iloc[0]}"
@@ -90,10 +93,11 @@ def test_a_search_and_a_comparison_resume_exactly(monkeypatch):
 
 def test_it_is_the_default_for_folders_and_never_gives_way_silently(monkeypatch, refusal):
     monkeypatch.setattr(pretrained, "SMALL", "backbone")
+    quiet = "trainer.enable_progress_bar=false"
+    assert "no setting network.channels" in refusal("search", *SHORT, quiet, "network.channels=8")
     Path("backbone/model.safetensors").unlink()
-    line = refusal("run", "data=folder", "data.path=photos", "trainer.enable_progress_bar=false")
+    line = refusal("run", "data=folder", "data.path=photos", quiet)
     assert "space=enas" in line and "space.backbone=" in line
-    assert "no setting network.channels" in refusal("search", *SHORT, "network.channels=8")
     assert not Path("outputs").exists()
 
 
