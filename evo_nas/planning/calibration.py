@@ -15,7 +15,7 @@ from evo_nas.spaces.architecture import Architecture
 from evo_nas.training.module import TrainingModule
 from evo_nas.training.steps import Stepper
 
-_SECONDS_A_TIMING, _MOST_REPEATS = 0.25, 7
+_SECONDS_A_TIMING, _FEWEST_REPEATS, _MOST_REPEATS = 0.25, 2, 7
 
 
 class Speed(NamedTuple):
@@ -27,7 +27,7 @@ def _typical_seconds(work: Callable[[], Tensor]) -> float:
     # The first call compiles kernels and claims memory. item() waits for a GPU to finish.
     work().item()
     times: list[float] = []
-    while sum(times) < _SECONDS_A_TIMING and len(times) < _MOST_REPEATS:
+    while len(times) < (_MOST_REPEATS if sum(times) < _SECONDS_A_TIMING else _FEWEST_REPEATS):
         started = time.perf_counter()
         work().item()
         times.append(time.perf_counter() - started)

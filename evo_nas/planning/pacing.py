@@ -70,13 +70,13 @@ class LapPacer:
         self.steps, self.runners = steps, lap_sizes(finalists)
         self.step_seconds, self.seconds_left, self._started = step_seconds, seconds_left, 0.0
 
-    def __call__(self, lap: int) -> int:
+    def __call__(self, lap: int, slowing: float = 1.0) -> int:
         # A plan may have been made for fewer finalists.
         self.steps += (self.steps[-1:] or [1]) * (lap + 1 - len(self.steps))
         if self.seconds_left:
             now, step = time.perf_counter(), self.step_seconds()
             if self._started:
-                step = (now - self._started) / self.runners[lap - 1] / self.steps[lap - 1]
+                step = slowing * (now - self._started) / self.runners[lap - 1] / self.steps[lap - 1]
             self._started, seconds = now, self.seconds_left() / len(self.runners[lap:])
             self.steps[lap] = max(1, round(seconds / self.runners[lap] / step))
         return self.steps[lap]

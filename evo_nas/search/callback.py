@@ -5,7 +5,7 @@ network architecture with weight distribution", 2020.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from evo_nas.search.final_round import ALL_NAN, FinalRound, Standings
 from evo_nas.search.fitness import Judge, OwnFitness
 from evo_nas.search.founders import found_population
 from evo_nas.search.module import SupernetModule
+from evo_nas.search.race import StepsInLap
 from evo_nas.search.scoring import LoadedImages, Scores, beats_a_guess
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.architecture import Architecture
@@ -90,7 +91,7 @@ class GeneticSearch(Callback):
         )
         self.finalists, self.race_checkpoint = finalists, race_checkpoint
         # A runner's steps in a given lap. A budget sets it.
-        self.steps_in_lap: Callable[[int], int] | None = None
+        self.steps_in_lap: StepsInLap | None = None
         self.randoms = candidates.distinct(ga["baselines"], generator_for(seed, "baselines"))
         self.generations, self.has_learned, self.gave_up = 0, False, False
         self.standings: Standings | None = None

@@ -1,7 +1,7 @@
 """After the last generation: the baselines, the race of the finalists, and the winner."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -104,7 +104,7 @@ class FinalRound:
         self,
         field: list[Genes],
         points: Tensor,
-        steps_in_lap: Callable[[int], int],
+        steps_in_lap: race.StepsInLap,
         path: Path | None,
     ) -> tuple[list[Genes], Scores]:
         """The field from the winner down, and the winner's last scores."""
@@ -131,7 +131,7 @@ class FinalRound:
         members: list[Genes],
         randoms: list[Genes],
         finalists: int | None,
-        steps_in_lap: Callable[[int], int] | None,
+        steps_in_lap: race.StepsInLap | None,
         checkpoint: Path | None,
     ) -> Standings:
         judge, candidates = self.judge, self.judge.candidates
@@ -141,10 +141,9 @@ class FinalRound:
             candidates.smallest,
             *candidates.distinct(SMALL_BASELINES, self.generator, size_bias=-8),
         ]
-        rules = {
-            genes: name
-            for name, genes in reversed([*candidates.space.rules(candidates.fits).items()])
-        }
+        rules: dict[Genes, str] = {}
+        for name, genes in candidates.space.rules(candidates.fits).items():
+            rules.setdefault(genes, name)
         kinds = dict.fromkeys(small, "small") | dict.fromkeys(candidates.founders, "founder")
         kinds |= dict.fromkeys(members, "population")
         kinds |= dict.fromkeys(randoms, "random") | {judge.largest: "largest"} | rules
@@ -179,7 +178,8 @@ class FinalRound:
         guests = [*rules][: finalists // 2 - 1 if finalists > 2 else 0]
         field = [genes for genes in ranked if genes not in guests and clock.is_hopeful(genes)]
         if len(field := field[: finalists - len(guests)] + guests) > 1:
-            steps_in_lap = steps_in_lap or race.lap_steps(finalists, steps).__getitem__
+            laps = race.lap_steps(finalists, steps)
+            steps_in_lap = steps_in_lap or (lambda lap, _: laps[lap])
             start = judge.points(fitness[[*map(cells.index, field)]])
             if candidates.space.tactics.front_from_race:
                 start.zero_()

@@ -5,6 +5,8 @@ bias. This is successive halving (Jamieson and Talwalkar, 2016), with equal work
 """
 
 import math
+import statistics
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +19,9 @@ from evo_nas.evolution.operators import comparable
 from evo_nas.spaces.space import Genes
 from evo_nas.training.module import Batch
 from evo_nas.training.steps import Stepper
+
+# A runner's steps in a lap, given its number and its runners' step time over the last lap's.
+type StepsInLap = Callable[[int, float], int]
 
 MOST_STEPS = 10_000
 _MOST_FINALISTS = 16
@@ -92,19 +97,27 @@ class Race:
     def run(
         self,
         batches_from: Callable[[int], Iterator[Batch]],
-        steps_in_lap: Callable[[int], int],
+        steps_in_lap: StepsInLap,
         points_of: Callable[[int], float],
     ) -> list[int]:
         """Indices from the winner down. All the runners of a lap take the same batches.
 
         One score is noisy, so each lap's `points_of(index)` is added to those before.
         """
+        seconds = dict.fromkeys(self.order, 1.0)
         for size in lap_sizes(len(self.runners))[self.laps_run :]:
-            running, steps = self.order[:size], steps_in_lap(self.laps_run)
+            running = self.order[:size]
+            # Those that stay in are often the largest.
+            slowing = statistics.fmean(map(seconds.__getitem__, running)) / statistics.fmean(
+                seconds.values()
+            )
+            steps, seconds = steps_in_lap(self.laps_run, slowing), dict.fromkeys(running, 0.0)
             # The schedule spans one lap, so that a score is never one of noisy weights.
             for position, batch in zip(range(steps), batches_from(self.steps_run), strict=False):
                 for index in running:
+                    started = time.perf_counter()
                     self.runners[index].step(batch, self.steps_run + position, (position, steps))
+                    seconds[index] += time.perf_counter() - started
             for index in running:
                 self.points[index] += points_of(index)
             places = comparable(self.points[running]).argsort(descending=True, stable=True)

@@ -164,8 +164,8 @@ def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Netw
         run.seconds_left if plan.budget_seconds and not plan.finished else None,
     )
 
-    def steps_in_lap(lap: int) -> int:
-        steps = pacer(lap)
+    def steps_in_lap(lap: int, slowing: float) -> int:
+        steps = pacer(lap, slowing)
         run.save()
         return steps
 

@@ -77,7 +77,11 @@ def test_1_retraining_scores_the_test_set_once_after_its_last_step(
     assert seen == [(30, False, True)]
     saved = Classifier.load("run/model.pt").network.state_dict()
     last = {name.removeprefix("network."): value for name, value in weights_in("run").items()}
-    torch.testing.assert_close(saved, last, rtol=0, atol=0)
+    scaled = [name for name in saved if not torch.equal(saved[name], last[name])]
+    # Calibration divides the last layer's weight and bias by one number.
+    ratios = torch.cat([(saved[name] / last[name]).flatten() for name in scaled])
+    assert len(scaled) == 2
+    torch.testing.assert_close(ratios, ratios[0].expand_as(ratios))
 
 
 @under_each_preset
