@@ -48,9 +48,9 @@ def beats_a_guess(scores: Scores, labels: Tensor, balanced: bool) -> bool:
     shares, images = labels.bincount(weights) / len(labels), len(labels) / weights.square().mean()
     guess, likelihood = shares.max(), shares.xlogy(shares).sum().exp()
     by_far = scores.accuracy > guess + _STANDARD_ERRORS * (guess * (1 - guess) / images).sqrt()
-    return bool(
-        (by_far | (scores.accuracy > guess) & (scores.likelihood > 1.01 * likelihood)).any()
-    )
+    # On a handful of images, a gain of under one nat in all is luck.
+    likelier = scores.likelihood > likelihood * (1 / images).exp().clamp(min=1.01)
+    return bool((by_far | (scores.accuracy > guess) & likelier).any())
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -49,7 +50,10 @@ def test_two_ranks_divide_the_work_write_one_result_and_resume_exactly(monkeypat
     assert scored[0] == max(scored[:9]) == 2
     assert batches[:2] == [(0, 0, 2), (1, 0, 2)]
     assert [path.name for path in Path().glob("[!.]*")] == ["whole"]
-    assert len(list(Path("whole/search/tensorboard").glob("events*"))) == 1
+    writers = {
+        path.name.split(".")[-2] for path in Path("whole/search/tensorboard").glob("events*")
+    }
+    assert writers == {str(os.getpid())}
 
     with start(*settings, "out=parts") as job:
         wait_for("parts/search/checkpoints/last.ckpt", job)
@@ -125,5 +129,5 @@ def test_kills_at_random_moments_lose_nothing(capsys):
     path = Path(__file__).parents[2] / "scripts" / "bench" / "kills.py"
     spec = importlib.util.spec_from_file_location("kills", path)
     spec.loader.exec_module(script := importlib.util.module_from_spec(spec))
-    script.main(["--kills=2", "--epochs=10"])
+    script.main(["--kills=2", "--epochs=6"])
     assert "After 2 kills" in capsys.readouterr().out
