@@ -1,7 +1,7 @@
 """The final network's size, the supernet that stands in for it, and the search's length."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from evo_nas.spaces.space import Proxy
 _ENOUGH_PASSES = 100
 _EPOCHS, _FEWEST_STEPS = 30, 30
 _GENERATIONS, _FEWEST_SCORING_IMAGES = 14, 128
-_SHARE_FOR_SCORING, _SHARE_FOR_CALIBRATION = 0.15, 0.04
+_SHARE_FOR_SCORING, _MOST_FOR_SCORING, _SHARE_FOR_CALIBRATION = 0.15, 0.6, 0.04
 # No more work than this lies between two checkpoints.
 _SECONDS_AT_RISK = 600
 _SECONDS_A_CHECKPOINT, _FINALISTS_TIMED = 0.3, 2
@@ -95,6 +95,17 @@ def choose_proxy(
     return chosen, measured
 
 
+def affordable_counts(
+    usual: Mapping[str, int], seconds: float | None, image_seconds: float
+) -> dict[str, int]:
+    """Fewer networks, if scoring the `usual` numbers even once would take most of `seconds`."""
+    if seconds is None:
+        return dict(usual)
+    once = (1 + FINAL_IMAGES_FACTOR) * sum(usual.values()) * _FEWEST_SCORING_IMAGES * image_seconds
+    share = min(1.0, _MOST_FOR_SCORING * seconds / once) if once else 1.0
+    return {name: max(2, int(share * count)) for name, count in usual.items()}
+
+
 def plan_search(
     machine: Machine,
     candidates: Candidates,
@@ -115,7 +126,9 @@ def plan_search(
     """`speed` is the supernet's, and the keywords from `population_size` on are those of `ga.*`."""
     (step, image), race_share = speed, candidates.space.tactics.race_share
     in_a_generation = population_size + generation_size
-    at_the_end = FINAL_IMAGES_FACTOR * (population_size + baselines + SMALL_BASELINES)
+    at_the_end = FINAL_IMAGES_FACTOR * (
+        population_size + baselines + min(SMALL_BASELINES, baselines)
+    )
     images = min(scoring_images or MOST_SCORING_IMAGES, validated)
     epochs, a_pass = max_epochs or _EPOCHS, machine.steps_per_pass(trained)
     steps = a_pass if max_epochs else max(a_pass, _FEWEST_STEPS)

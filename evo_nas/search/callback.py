@@ -57,7 +57,7 @@ class GeneticSearch(Callback):
         validation: Any = None,
         population: Population | None = None,
         *,
-        generation_size: int = GAConfig.generation_size,
+        generation_size: int = USUAL_GA["generation_size"],
         fitness: str | OwnFitness = GAConfig.fitness,
         scoring_images: int = MOST_SCORING_IMAGES,
         scoring_batch_size: int = GAConfig.scoring_batch_size,

@@ -139,12 +139,13 @@ class FinalRound:
         supernet = self.module.to(self.trainer.strategy.root_device).network
         small = [
             candidates.smallest,
-            *candidates.distinct(SMALL_BASELINES, self.generator, size_bias=-8),
+            *candidates.distinct(min(SMALL_BASELINES, len(randoms)), self.generator, size_bias=-8),
         ]
+        founders = candidates.founders[: 2 * len(members)]
         rules: dict[Genes, str] = {}
         for name, genes in candidates.space.rules(candidates.fits).items():
             rules.setdefault(genes, name)
-        kinds = dict.fromkeys(small, "small") | dict.fromkeys(candidates.founders, "founder")
+        kinds = dict.fromkeys(small, "small") | dict.fromkeys(founders, "founder")
         kinds |= dict.fromkeys(members, "population")
         kinds |= dict.fromkeys(randoms, "random") | {judge.largest: "largest"} | rules
         cells = list(kinds)

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Generator
 
-from evo_nas.config.schema import GAConfig
+from evo_nas.config.schema.training import USUAL_GA, GAConfig
 from evo_nas.evolution.operators import roulette_selection, tournament_selection
 from evo_nas.evolution.population import Population
 from evo_nas.spaces.candidates import Candidates
@@ -15,7 +15,7 @@ def found_population(
     candidates: Candidates,
     generator: Generator,
     *,
-    size: int = GAConfig.population_size,
+    size: int = USUAL_GA["population_size"],
     selection: str = GAConfig.selection,
     tournament_size: int = GAConfig.tournament_size,
     crossover: str = GAConfig.crossover,

@@ -16,7 +16,7 @@ from evo_nas.config.schema import SearchConfig
 from evo_nas.errors import InputError
 from evo_nas.planning.pacing import LapPacer
 from evo_nas.planning.plan import Plan
-from evo_nas.planning.search import choose_proxy, final_size, plan_search
+from evo_nas.planning.search import affordable_counts, choose_proxy, final_size, plan_search
 from evo_nas.search.callback import GeneticSearch, settled
 from evo_nas.search.dashboard import SearchDashboard
 from evo_nas.search.founders import found_population
@@ -37,6 +37,7 @@ _OF_THE_POPULATION = (
     *("selection", "tournament_size", "crossover", "crossover_probability"),
     *("mutation_probability", "mutation_increment"),
 )
+_COUNTS = ("population_size", "generation_size", "baselines")
 _OF_THE_PLAN = ("generation_size", "baselines", "warmup", "scoring_images", "finalists")
 _OF_THE_CALLBACK = (*_OF_THE_PLAN, "scoring_batch_size", "exploration", "size_weight")
 _SHARE_BEFORE_ENLARGING = 0.5
@@ -100,9 +101,13 @@ def _plan(
     )
     common |= {"max_epochs": options.max_epochs, "most_steps": options.limit_train_batches}
     common |= _ga(config, session.space, ["population_size", *_OF_THE_PLAN])
+    usual = {name: common[name] for name in _COUNTS if getattr(config.ga, name) is None}
+    seconds = None if budget is None else budget - machine.elapsed()
+    common |= (counts := affordable_counts(usual, seconds, speed.image_seconds))
     plan = plan_search(machine, candidates, speed, validated=len(splits.validation), **common)
+    settings = plan.settings | {f"ga.{name}": count for name, count in counts.items()}
     layouts = {"network": asdict(candidates.layout), "supernet": asdict(proxy)}
-    return replace(plan, layouts=layouts, settings=plan.settings | config.limits.as_settings())
+    return replace(plan, layouts=layouts, settings=settings | config.limits.as_settings())
 
 
 def _networks(config: SearchConfig, session: Session, plan: Plan) -> tuple[Candidates, Any]:
@@ -142,7 +147,7 @@ def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Netw
         found_population(
             candidates,
             founders,
-            size=config.ga.population_size,
+            size=_ga(config, session.space, _COUNTS)["population_size"],
             **_ga(config, session.space, _OF_THE_POPULATION),
         ),
         fitness=session.plugins.fitness or config.ga.fitness,

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from truth import read_table
 
-from evo_nas.config.schema import GAConfig
+from evo_nas.config.schema.training import USUAL_GA
 from evo_nas.search.founders import found_population
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.candidates import Candidates, Genes
@@ -29,7 +29,7 @@ type Truth = dict[Genes, float]
 
 
 def evolved(
-    truth: Truth, seed: int, children: int = GAConfig.generation_size, **options: Any
+    truth: Truth, seed: int, children: int = USUAL_GA["generation_size"], **options: Any
 ) -> Iterator[Genes]:
     generator = generator_for(seed, "queries")
     population = found_population(CANDIDATES, generator, **options)

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from evo_nas import cli
+from evo_nas.planning.search import affordable_counts
 from evo_nas.spaces import runtime
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.enas.genotype import Enas
@@ -131,3 +132,9 @@ def test_a_plan_of_another_command_or_a_damaged_one_is_refused(run, npz, start, 
     assert "bad.json is damaged" in refusal("search", "plan=bad.json")
     assert "is for other data: its list of classes" in refusal("search", "plan=a")
     assert "the plan is for 6" in refusal("search", *npz(), "plan=a", "network.channels=8")
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(None, 12), (600, 12), (40, 3), (-1, 2)])
+def test_a_search_that_cannot_afford_its_scoring_has_a_smaller_population(seconds, expected):
+    usual = {"population_size": 12, "generation_size": 12}
+    assert affordable_counts(usual, seconds, 0.01) == dict.fromkeys(usual, expected)

@@ -116,3 +116,13 @@ def test_the_backbone_follows_the_limits_the_time_and_the_device(need, last, mon
     monkeypatch.setattr(pretrained, "load_backbone", lambda name: (name.split("_")[1], None))
     layout = pretrained.Pretrained().layouts(Task((3, 300, 300), 2), need)[-1]
     assert f"{layout.backbone} {layout.sizes[-1][0]}" == last
+
+
+def test_small_images_are_not_enlarged_past_use(monkeypatch):
+    monkeypatch.setattr(pretrained, "load_backbone", lambda name: (name.split("_")[1], None))
+    layouts = pretrained.Pretrained().layouts(Task((3, 64, 64), 2), Need(2000, {}, 500))
+    assert [(each.backbone, each.sizes[-1][0]) for each in layouts] == [
+        ("small", 96),
+        ("small", 128),
+        ("large", 128),
+    ]

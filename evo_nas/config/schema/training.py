@@ -26,7 +26,14 @@ USUAL_RECIPE: dict[str, Any] = {
     "shift": 0.125,
     "crop": 1.0,
 }
-USUAL_GA: dict[str, Any] = {"warmup": 0.3, "exploration": 1.0, "size_weight": 1.0, "baselines": 24}
+USUAL_GA: dict[str, Any] = {
+    "warmup": 0.3,
+    "exploration": 1.0,
+    "size_weight": 1.0,
+    "baselines": 24,
+    "population_size": 12,
+    "generation_size": 12,
+}
 _CHANNELS = Interval(1, limits.MOST_CHANNELS)
 _CELLS = Interval(1, limits.MOST_CELLS_PER_STAGE)
 _SPACES = ("auto", "pretrained", "enas", "nasbench201", "darts")
@@ -79,8 +86,12 @@ class RecipeConfig:
 
 @dataclass
 class GAConfig:
-    population_size: int = setting(12, "architectures kept", Interval(2, 1000))
-    generation_size: int = setting(12, "children bred an epoch", Interval(1, 1000))
+    population_size: int | None = setting(
+        None, "architectures kept; null: up to 12", Interval(2, 1000)
+    )
+    generation_size: int | None = setting(
+        None, "children bred an epoch; null: up to 12", Interval(1, 1000)
+    )
     selection: str = setting("tournament", "how parents are chosen", ("roulette", "tournament"))
     tournament_size: int = setting(5, "members in a tournament", Interval(1, 1000))
     crossover: str = setting("block", "by whole blocks, or gene by gene", ("block", "uniform"))
@@ -97,7 +108,9 @@ class GAConfig:
     size_weight: float | None = setting(
         None, "in the fitness; null: 1, as the score's", Interval(0, 8)
     )
-    baselines: int | None = setting(None, "random networks scored too; null: 24", Interval(2, 1000))
+    baselines: int | None = setting(
+        None, "random networks scored too; null: up to 24", Interval(2, 1000)
+    )
     finalists: int | None = setting(None, "in the final round; null: up to 16", Interval(0, 256))
     fitness_function: str | None = setting(None, "your own, as MODULE.NAME", code=True)
 

@@ -1,5 +1,6 @@
 """`space=pretrained`: which backbone, at which sizes, and how its children are searched."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from copy import replace
 from dataclasses import dataclass, field
@@ -40,7 +41,7 @@ SMALL, LARGE = "mobilenetv3_small_100.lamb_in1k", "mobilenetv3_large_100.ra_in1k
 _ROOMY = {"params": 1.5e6, "macs": 1e8, "latency_ms": 1.5}
 # Training the large one, and even fetching it to time it, is no use with less.
 _SECONDS_FOR_THE_LARGE = 90
-_SIDE_UNDER_LIMITS, _SIDES_WITHOUT = 160, 3
+_SIDE_UNDER_LIMITS, _SIDE_FOR_SMALL_IMAGES, _SIDES_WITHOUT = 160, 128, 3
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,12 @@ class Pretrained(Space):
     def layouts(self, task: Task, need: Need) -> Sequence[Layout]:
         if task.input_shape[0] not in (1, 3):
             raise InputError("space=pretrained takes grey or colour images: use space=enas")
+        # Enlarging small images helps, but it adds no detail.
+        enough = max(_SIDE_FOR_SMALL_IMAGES, 2 * math.sqrt(math.prod(task.input_shape[1:])))
         rungs, layouts = self._rungs(need), []
+        if not need.limits:
+            useful = max(side for side in SIDES if side <= enough)
+            rungs = [*dict.fromkeys((name, min(side, useful)) for name, side in rungs)]
         backbones = {name: load_backbone(name)[0] for name in dict(rungs)}
         for name, most in rungs:
             sides = [side for side in SIDES if side <= most][
