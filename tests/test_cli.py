@@ -160,7 +160,7 @@ def test_help_and_mistakes_need_no_torch():
         "except SystemExit: print('torch' in sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert "ga.population_size=12" in output
+    assert "ga.tournament_size=5" in output
     assert output.endswith("False\n")
 
 

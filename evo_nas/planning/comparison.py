@@ -15,8 +15,11 @@ def first_budget(
     machine: Machine, networks: Sequence[Architecture], tested: int, budget: float
 ) -> float:
     """The seconds for the first network, whose plan the others repeat."""
+    before = machine.elapsed()
     speeds = [machine.speed_of(network) for network in networks]
     fixed = [_SECONDS_A_NETWORK + tested * speed.image_seconds for speed in speeds]
+    # The first is timed once more, for its plan.
+    fixed[0] += (machine.elapsed() - before) / len(networks)
     training = _SAFETY * (budget - machine.elapsed() - sum(fixed))
     return fixed[0] + max(0, training) * speeds[0].step_seconds / sum(
         each.step_seconds for each in speeds

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -41,7 +42,7 @@ def test_a_race_halves_the_field_and_a_slow_starter_can_win():
         runner = runners[index]
         return math.log(runner.start + runner.gain * len(runner.steps))
 
-    assert Race(runners, torch.zeros(5)).run(itertools.count, lambda lap: 2 << lap, fitness) == [
+    assert Race(runners, torch.zeros(5)).run(itertools.count, lambda lap, _: 2 << lap, fitness) == [
         1,
         0,
         3,
@@ -54,7 +55,7 @@ def test_a_race_halves_the_field_and_a_slow_starter_can_win():
 def test_one_lucky_lap_does_not_outweigh_a_poor_start():
     runners = [SimpleNamespace(step=lambda *_: None)] * 2
     assert Race(runners, torch.tensor([0.2, 0.3])).run(
-        itertools.count, int, [0.41, 0.4].__getitem__
+        itertools.count, lambda *_: 1, [0.41, 0.4].__getitem__
     ) == [1, 0]
 
 
@@ -70,3 +71,16 @@ def test_the_front_holds_each_undominated_point_once(points):
     valid = {point for point in points if not math.isnan(point[1])}
     undominated = [a for a in valid if not any(b[0] <= a[0] and b[1] >= a[1] for b in valid - {a})]
     assert [points[index] for index in front] == sorted(undominated)
+
+
+def test_a_lap_is_told_how_much_slower_its_runners_are(monkeypatch):
+    now, told = [0.0], []
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    runners = [
+        SimpleNamespace(step=lambda *_, cost=cost: now.__setitem__(0, now[0] + cost))
+        for cost in (1, 1, 3, 3)
+    ]
+    Race(runners, torch.zeros(4)).run(
+        itertools.count, lambda _, ratio: told.append(ratio) or 2, float
+    )
+    assert told == [1, 1.5]

@@ -37,7 +37,7 @@ def inputs(isolated, save_tiny):
 
 
 def test_a_folder_gets_a_dense_model_that_needs_no_backbone(capsys):
-    cli.main(["run", *SHORT, "search.recipe.batch_size=8", "trainer.max_epochs=5", "out=run"])
+    cli.main(["run", *SHORT, "search.recipe.batch_size=8", "trainer.max_epochs=10", "out=run"])
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert metrics["test_accuracy"] == 1 and metrics["macs"] <= 1.5e6
     assert "mobilenetv3_small_050" in Path("run/report.html").read_text()
