@@ -47,8 +47,8 @@ class Children:
 def measure_search(options: argparse.Namespace) -> tuple[Measurement, Children]:
     """Two epochs with a generation each: one to warm up, and one that is timed."""
     count, side = options.children, options.side
-    images = count * options.batch_size + SCORING_IMAGES
-    images += -images % 8
+    ends = np.cumsum([count * options.batch_size, SCORING_IMAGES, 8])
+    images = ends[-1]
     pixels = np.random.default_rng(options.seed).integers(
         256, size=(images, side, side, 3), dtype="u1"
     )
@@ -77,7 +77,6 @@ def measure_search(options: argparse.Namespace) -> tuple[Measurement, Children]:
 
     settings = {
         "seed": options.seed,
-        "data.validation_fraction": SCORING_IMAGES / images,
         "data.flip": True,
         "trainer.max_epochs": 2,
         "trainer.limit_train_batches": count,
@@ -101,7 +100,11 @@ def measure_search(options: argparse.Namespace) -> tuple[Measurement, Children]:
         mock.patch.object(fitness, "score_children", recording_score),
         mock.patch.object(callback.GeneticSearch, "_run_generation", timed_generation),
     ):
-        data = {"x_train": pixels, "y_train": labels, "x_test": pixels[:8], "y_test": labels[:8]}
+        data = {
+            f"{axis}_{split}": part
+            for axis, array in (("x", pixels), ("y", labels))
+            for split, part in zip(("train", "val", "test"), np.split(array, ends[:2]), strict=True)
+        }
         # A rehearsal with the same children leaves nothing to compile while they are timed.
         for out in ["rehearsal"] * options.compile + ["timed"]:
             trained.clear()
