@@ -148,6 +148,13 @@ class Waiting(StandIn):
             return maps
         return F.conv2d(maps, self.filters, padding="same", groups=len(self.filters))
 
+    def filtered(self, filters: Tensor, stride: int) -> convolutions.Convolved:
+        """With no convolution after it."""
+        (maps,) = self.parts
+        return convolutions.convolve_depthwise(
+            maps, filters, self.rectified, stride, self.normalised
+        )
+
     def mean(self, *arguments: Any, **keywords: Any) -> Tensor:
         is_plain = self.real is None and self.filters is None and len(self.parts) == 1
         if is_plain and self.rectified and arguments == ((2, 3),) and not keywords:
@@ -223,6 +230,11 @@ def _conv2d(
             return Waiting(batch, parts, relu, source.normalised, weight)
         if size == 3 and groups == 1 and stride in (1, 2):
             return Convolved(batch, convolutions.convolve_dense(parts[0], weight, relu, stride))
+        if size % 2 and groups == outputs == channels and stride in (1, 2):
+            return Convolved(batch, source.filtered(weight, stride))
+        if size == groups == 1 and stride == 2:
+            picked = source.filtered(torch.ones(channels, 1, 1, 1), stride).as_it_is()
+            return Convolved(batch, convolutions.convolve_pointwise([picked], weight, False))
     return None
 
 
@@ -238,6 +250,8 @@ def _batch_norm(
 ) -> StandIn | None:
     if type(input) is Convolved and input.real is None:
         result = input.result
+    elif type(input) is Waiting and input.real is None and input.filters is not None:
+        result = input.filtered(input.filters, 1)
     elif maps := _packed(input):
         result = convolutions.convolve_pointwise([maps], torch.eye(maps.shape[2]), relu=False)
     else:

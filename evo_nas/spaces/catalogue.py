@@ -6,11 +6,12 @@ from evo_nas.errors import InputError
 from evo_nas.spaces.darts import Darts
 from evo_nas.spaces.enas.genotype import Enas
 from evo_nas.spaces.nasbench201 import NasBench201
+from evo_nas.spaces.nasbench_macro import NasBenchMacro
 from evo_nas.spaces.pretrained.space import Pretrained
 from evo_nas.spaces.space import FOR_YOUR_OWN, Space
 
 SPACES: dict[str, type[Space]] = {
-    kind.name: kind for kind in (Pretrained, Enas, NasBench201, Darts)
+    kind.name: kind for kind in (Pretrained, Enas, NasBench201, NasBenchMacro, Darts)
 }
 
 

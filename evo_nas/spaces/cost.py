@@ -15,21 +15,37 @@ _FREE = nn.BatchNorm2d, nn.Identity, nn.ReLU, nn.Dropout, DropPath
 
 
 class Cost(NamedTuple):
-    """`values` and `layers` stand for memory traffic and for the number of calls."""
+    """`values` and `layers` stand for memory traffic and for the number of calls.
+
+    `capacity` is the sum of `layer_capacity` over the layers that have weights.
+    """
 
     params: int
     macs: int
     values: int
     layers: int
+    capacity: float
+
+
+def layer_capacity(macs: int, values: int) -> float:
+    """What a layer may learn, from its work and its outputs.
+
+    The root gives diminishing returns, so that two layers count for more than one twice as large.
+    """
+    return (macs * values) ** 0.25
 
 
 @lru_cache(maxsize=2**16)
 def measured(shape: tuple[int, ...], build: Callable[..., nn.Module], *arguments: Any) -> Cost:
     """Of `build(*arguments)`, on one input of this shape."""
     sizes: list[int] = []
+    capacities: list[float] = []
 
     def count(module: nn.Module, inputs: Any, output: Any) -> None:
         sizes.extend([output.numel()] if isinstance(output, Tensor) else [])
+        if isinstance(module, nn.Conv2d | nn.Linear):
+            values = output.numel()
+            capacities.append(layer_capacity(values * module.weight[0].numel(), values))
 
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         module = build(*arguments).eval()
@@ -39,13 +55,15 @@ def measured(shape: tuple[int, ...], build: Callable[..., nn.Module], *arguments
         with FlopCounterMode(display=False) as counter:
             module(torch.zeros(1, *shape))
     params = sum(weight.numel() for weight in module.parameters())
-    return Cost(params, counter.get_total_flops() // 2, sum(sizes), len(sizes))
+    return Cost(params, counter.get_total_flops() // 2, sum(sizes), len(sizes), sum(capacities))
 
 
 def total(parts: Iterable[tuple[int, Cost]]) -> Cost:
     """Of so many copies of each part."""
     params = macs = values = layers = 0
+    capacity = 0.0
     for copies, cost in parts:
         params, macs = params + copies * cost.params, macs + copies * cost.macs
         values, layers = values + copies * cost.values, layers + copies * cost.layers
-    return Cost(params, macs, values, layers)
+        capacity += copies * cost.capacity
+    return Cost(params, macs, values, layers, capacity)

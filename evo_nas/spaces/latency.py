@@ -16,7 +16,8 @@ HEADROOM = 1.1
 
 
 def _terms(architecture: Architecture) -> tuple[int, ...]:
-    return 1, *architecture.full_cost()[1:]
+    cost = architecture.full_cost()
+    return 1, cost.macs, cost.values, cost.layers
 
 
 @dataclass

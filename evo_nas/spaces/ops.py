@@ -102,7 +102,7 @@ class Choices(nn.ModuleDict):
     has no gradient and the optimiser leaves it alone.
     """
 
-    def run(self, name: str, maps: Tensor, drop_path: DropPath) -> Tensor:
+    def run(self, name: str, maps: Tensor, drop_path: nn.Module) -> Tensor:
         op = self._modules[name]
         assert op is not None
         if type(op) is nn.Identity:

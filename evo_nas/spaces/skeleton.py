@@ -86,6 +86,25 @@ def stem(inputs: int, channels: int, stride: int) -> nn.Module:
     return nn.Sequential(*layers[:-1])
 
 
+def shrunk_copies(
+    layout: Skeleton, channels: int, cells_per_stage: int, scale: float
+) -> list[Proxy]:
+    """Each keeps the final depth, which decides what a cell must pass on to the next."""
+    depth, height, width = layout.input_shape
+    side = math.sqrt(math.prod(layout.stages()[0][1:]))
+
+    def shrunk(most_side: int, most_channels: int) -> Skeleton:
+        factor = scale or round(min(1, most_side / side), 4)
+        return replace(
+            layout,
+            channels=channels or min(most_channels, layout.channels),
+            cells_per_stage=cells_per_stage or layout.cells_per_stage,
+            input_shape=(depth, max(1, round(factor * height)), max(1, round(factor * width))),
+        )
+
+    return [Proxy(shrunk(*size), *needs) for size, needs in _PROXIES.items()]
+
+
 class CellBody(nn.Module):
     """`cells(maps, genotype)` gives the last maps, which have `features` channels."""
 
@@ -150,20 +169,7 @@ class CellSpace(Space):
     def proxies(
         self, layout: Skeleton, channels: int = 0, cells_per_stage: int = 0, scale: float = 0
     ) -> Sequence[Proxy]:
-        """Each keeps the final depth, which decides what a cell must pass on to the next."""
-        depth, height, width = layout.input_shape
-        side = math.sqrt(math.prod(layout.stages()[0][1:]))
-
-        def shrunk(most_side: int, most_channels: int) -> Skeleton:
-            factor = scale or round(min(1, most_side / side), 4)
-            return replace(
-                layout,
-                channels=channels or min(most_channels, layout.channels),
-                cells_per_stage=cells_per_stage or layout.cells_per_stage,
-                input_shape=(depth, max(1, round(factor * height)), max(1, round(factor * width))),
-            )
-
-        return [Proxy(shrunk(*size), *needs) for size, needs in _PROXIES.items()]
+        return shrunk_copies(layout, channels, cells_per_stage, scale)
 
     def widths(self, layout: Skeleton) -> Sequence[Layout]:
         most = min(4 * layout.channels, MOST_CHANNELS)

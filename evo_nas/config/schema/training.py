@@ -36,7 +36,7 @@ USUAL_GA: dict[str, Any] = {
 }
 _CHANNELS = Interval(1, limits.MOST_CHANNELS)
 _CELLS = Interval(1, limits.MOST_CELLS_PER_STAGE)
-_SPACES = ("auto", "pretrained", "enas", "nasbench201", "darts")
+_SPACES = ("auto", "pretrained", "enas", "nasbench201", "nasbench_macro", "darts")
 _PRECISIONS = ("auto", "32", "32-true", "bf16-mixed", "16-mixed")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evo_nas.kernels.cpu import dense, norm, pointwise, separable, winograd
+from evo_nas.kernels.cpu import dense, depthwise, norm, pointwise, separable, winograd
 from evo_nas.kernels.cpu.buffers import new_maps
 from evo_nas.kernels.cpu.maps import Gradients, Maps, Term, table, term
 from evo_nas.kernels.cpu.simd import LANES, Array
@@ -136,6 +136,27 @@ def convolve_dense(maps: Maps, weight: Tensor, relu: bool, stride: int) -> Convo
         return [term(grad_maps)], [_total(by_worker, weight)]
 
     return Convolved(out, sums, backward, [maps], [weight])
+
+
+def convolve_depthwise(
+    maps: Maps, filters: Tensor, relu: bool, stride: int, inner: bool
+) -> Convolved:
+    """`inner` is as in `convolve_separable`."""
+    blocks, height, channels, width, _ = shape = maps.shape
+    terms, taps, floor = maps.as_one_term(), _array(filters), _floor(relu)
+    out = new_maps(blocks, -(-height // stride), channels, -(-width // stride), LANES)
+    sums = _new_sums(out)
+    depthwise.depthwise(table(terms), taps, floor, (height, width, stride), out, sums)
+
+    def backward(grad: Array) -> Gradients:
+        grad_maps, by_worker = new_maps(*shape), np.zeros_like(_by_worker(taps))
+        sums = _new_sums(grad_maps if inner else _ABSENT)
+        depthwise.depthwise_backward(
+            table(terms), taps, floor, stride, grad, grad_maps, by_worker, sums
+        )
+        return [term(grad_maps, sums=sums if inner else None)], [_total(by_worker, filters)]
+
+    return Convolved(out, sums, backward, [maps], [filters])
 
 
 def convolve_separable(maps: Maps, filters: Tensor, weight: Tensor, inner: bool) -> Convolved:

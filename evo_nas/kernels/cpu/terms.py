@@ -50,7 +50,7 @@ def _put(target: Target, x: int, value: Array) -> None:
 
 
 @inlined
-def _affine(extra: int, channel: int, channels: int, keep: Array) -> tuple[Array, Array]:
+def affine(extra: int, channel: int, channels: int, keep: Array) -> tuple[Array, Array]:
     return keep * load_float(extra, channel), keep * load_float(extra, channels + channel)
 
 
@@ -157,9 +157,9 @@ def read_line(
             at = line * step + channel * width
             target = to, start + (index * channels + channel) * pitch, adding, least
             if kind == SCALED:
-                slope, offset = _affine(extra, channel, channels, keep)
+                slope, offset = affine(extra, channel, channels, keep)
                 if paired:
-                    other_slope, more = _affine(other_extra, channel, channels, other_keep)
+                    other_slope, more = affine(other_extra, channel, channels, other_keep)
                     for x in range(width):
                         value = load(values, at + x) * slope + (offset + more)
                         _put(target, x, load(others, at + x) * other_slope + value)
