@@ -7,7 +7,7 @@ from typing import Any
 # What a run did before it had these settings.
 _SETTINGS_WHEN_ABSENT = {
     "data": {"version": 1},
-    "ga": {"exploration": 0.0, "size_weight": 0.0, "finalists": 0},
+    "ga": {"exploration": 0.0, "size_weight": 0.0, "finalists": 0, "screening": 1, "focus": 1},
     "supernet": {"scale": 1.0, "near_identity": False},
 }
 ADDED_SETTINGS = {

@@ -58,8 +58,8 @@ def block_crossover(
 ) -> Tensor:
     """Two children a pair, each block of genes whole from either parent. Size 1 is uniform."""
     *leading, individuals, genes = parents.shape
-    swapped = uniform(generator, *leading, individuals // 2, genes // block_size) < 0.5
-    all_bits = -swapped.repeat_interleave(block_size, -1).to(parents.dtype)
+    swapped = uniform(generator, *leading, individuals // 2, -(-genes // block_size)) < 0.5
+    all_bits = -swapped.repeat_interleave(block_size, -1)[..., :genes].to(parents.dtype)
     return exchange_bits(parents, with_probability(all_bits, probability, generator))
 
 

@@ -45,7 +45,7 @@ class GeneticSearch(Callback):
 
     The options are those of `ga.*`. `validation` is an `ImageSet`, a Dataset or a DataLoader, and
     otherwise the Trainer's. With `balanced`, every class has the same weight in a score. The final
-    round keeps its checkpoint at `race_checkpoint`.
+    round keeps its checkpoint at `race_checkpoint`, and a budget sets its `steps_in_lap`.
 
     If no child beats a guess when the share `give_up_after` of the epochs is done, it stops the
     fit and leaves `standings` as None.
@@ -64,12 +64,14 @@ class GeneticSearch(Callback):
         warmup: float | None = None,
         exploration: float | None = None,
         size_weight: float | None = None,
+        focus: int = GAConfig.focus,
         baselines: int | None = None,
         finalists: int | None = None,
         balanced: bool = False,
         seed: int = 0,
         race_checkpoint: Path | None = None,
         give_up_after: float = math.inf,
+        steps_in_lap: StepsInLap | None = None,
     ) -> None:
         ga = settled(
             candidates.space,
@@ -80,7 +82,7 @@ class GeneticSearch(Callback):
         )
         self.candidates, self.validation, self.seed = candidates, validation, seed
         self.population = population or found_population(
-            candidates, generator_for(seed, "founders")
+            candidates, generator_for(seed, "founders"), focus=focus
         )
         self.judge = Judge(candidates, fitness, ga["size_weight"], scoring_batch_size, balanced)
         self.generation_size, self.scoring_images = generation_size, scoring_images
@@ -90,8 +92,7 @@ class GeneticSearch(Callback):
             give_up_after,
         )
         self.finalists, self.race_checkpoint = finalists, race_checkpoint
-        # A runner's steps in a given lap. A budget sets it.
-        self.steps_in_lap: StepsInLap | None = None
+        self.steps_in_lap, self.focus = steps_in_lap, focus
         self.randoms = candidates.distinct(ga["baselines"], generator_for(seed, "baselines"))
         self.generations, self.has_learned, self.gave_up = 0, False, False
         self.standings: Standings | None = None
@@ -107,10 +108,14 @@ class GeneticSearch(Callback):
         genes = self.standings.winner if self.standings else self.members[0]
         return replace(self.candidates.architecture(genes), origin=self.origin)
 
+    def _random(self, generator: Generator) -> Sequence[int]:
+        """Steps on children far below the limits would teach little about the winner."""
+        return self.candidates.draw(generator, self.focus)
+
     def _offspring_or_random(self, generator: Generator) -> Sequence[int]:
         """Weights that only ever serve the population would make every outsider look bad."""
         if torch.rand((), generator=generator) < self.exploration:
-            return self.candidates.draw(generator)
+            return self._random(generator)
         return self.population.sample(generator).tolist()
 
     def _load_validation(self, trainer: Trainer) -> None:
@@ -135,9 +140,7 @@ class GeneticSearch(Callback):
         is_over = epochs > 0 and trainer.current_epoch >= math.floor(self.warmup * epochs)
         # A run that is resumed with more epochs does not go back to warming up.
         self._evolving = self.generations > 0 or is_over or step >= self.warmup * steps
-        pl_module.sample_genes = (
-            self._offspring_or_random if self._evolving else self.candidates.draw
-        )
+        pl_module.sample_genes = self._offspring_or_random if self._evolving else self._random
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, SupernetModule)
@@ -222,10 +225,15 @@ class GeneticSearch(Callback):
         self.standings = trainer.strategy.broadcast(self.standings)
         pl_module.best_genes = list(self.standings.winner)  # type: ignore[union-attr]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Only rank 0 runs the final round, and its clock cannot be sent to the others."""
+        return vars(self) | {"steps_in_lap": None}
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "genomes": self.population.genomes,
             "stalled": self.population.stalled,
+            "scores": self.population.surrogate.scores,
             "generations": self.generations,
             "exponent": self.judge.exponent,
             "has_learned": self.has_learned,
@@ -234,6 +242,7 @@ class GeneticSearch(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.population.genomes = state_dict["genomes"]
         self.population.stalled = state_dict["stalled"]
+        self.population.surrogate.scores = state_dict.get("scores", {})
         self.generations = state_dict["generations"]
         self.judge.exponent = state_dict.get("exponent", 0.0)
         self.has_learned = state_dict.get("has_learned", False)

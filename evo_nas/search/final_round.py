@@ -137,10 +137,8 @@ class FinalRound:
         judge, candidates = self.judge, self.judge.candidates
         # Lightning has moved it to the CPU by now.
         supernet = self.module.to(self.trainer.strategy.root_device).network
-        small = [
-            candidates.smallest,
-            *candidates.distinct(min(SMALL_BASELINES, len(randoms)), self.generator, size_bias=-8),
-        ]
+        small = candidates.small(min(SMALL_BASELINES, len(randoms)), self.generator)
+        small.insert(0, candidates.smallest)
         founders = candidates.founders[: 2 * len(members)]
         rules: dict[Genes, str] = {}
         for name, genes in candidates.space.rules(candidates.fits).items():

@@ -1,8 +1,8 @@
 """Fitness: a child's score under shared weights, with credit for its size.
 
 A short training cannot show what extra weights would learn in a long one, so the score alone
-undervalues large cells. Fitness therefore scales the loss by a power of the parameter count. That
-power is not a constant: it is set so that, among random cells, size and loss have equal say.
+undervalues large cells. Fitness therefore scales the loss by a power of the network's capacity. That
+power is not a constant: it is set so that, among random cells, capacity and loss have equal say.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,15 +34,15 @@ def _spread(values: Tensor) -> float:
     return float(high - low)
 
 
-def size_exponent(scores: Tensor, params: Tensor, size_weight: float) -> float:
+def size_exponent(scores: Tensor, sizes: Tensor, size_weight: float) -> float:
     """From the scores, in (0, 1], and the sizes of random cells."""
-    losses, sizes = -scores.double().log(), _spread(params.double().log())
-    return size_weight * _spread(losses.clamp(min=_SMALLEST_LOSS).log()) / sizes if sizes else 0.0
+    losses, spread = -scores.double().log(), _spread(sizes.double().log())
+    return size_weight * _spread(losses.clamp(min=_SMALLEST_LOSS).log()) / spread if spread else 0.0
 
 
-def with_size(scores: Tensor, params: Tensor, largest: int, exponent: float) -> Tensor:
+def with_size(scores: Tensor, sizes: Tensor, largest: float, exponent: float) -> Tensor:
     """It stays in [0, 1], and is the score itself for a cell of the `largest` size."""
-    return scores.double() ** ((largest / params.double()) ** exponent)
+    return scores.double() ** ((largest / sizes.double()) ** exponent)
 
 
 @dataclass
@@ -82,8 +82,8 @@ class Judge:
         """The score itself, with no credit for size."""
         return getattr(scores, self.measure) if isinstance(self.measure, str) else scores.own
 
-    def _params(self, cells: Sequence[Genes]) -> Tensor:
-        return torch.tensor([self.candidates.params(genes) for genes in cells])
+    def _sizes(self, cells: Sequence[Genes]) -> Tensor:
+        return torch.tensor([self.candidates.capacity(genes) for genes in cells])
 
     def weigh_size(self, randoms: Sequence[Genes], scores: Scores) -> None:
         if not self.credits_size:
@@ -92,14 +92,14 @@ class Judge:
             self.exponent = self.size_weight * fixed
         else:
             self.exponent = size_exponent(
-                self.plain(scores), self._params(randoms), self.size_weight
+                self.plain(scores), self._sizes(randoms), self.size_weight
             )
 
     def fitness(self, cells: Sequence[Genes], scores: Scores) -> Tensor:
         if not self.exponent:
             return self.plain(scores).double()
-        largest = self.candidates.params(self.largest)
-        return with_size(self.plain(scores), self._params(cells), largest, self.exponent)
+        largest = self.candidates.capacity(self.largest)
+        return with_size(self.plain(scores), self._sizes(cells), largest, self.exponent)
 
     def points(self, fitness: Tensor) -> Tensor:
         """Fitness on a scale on which that of several trials can be added."""

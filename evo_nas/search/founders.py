@@ -22,11 +22,12 @@ def found_population(
     crossover_probability: float = GAConfig.crossover_probability,
     mutation_probability: float | None = None,
     mutation_increment: float = GAConfig.mutation_increment,
+    focus: int = GAConfig.focus,
+    screening: int = GAConfig.screening,
 ) -> Population:
     """The space's own founders, and random ones. Their descendants will keep the limits too."""
-    founders = [*dict.fromkeys([*candidates.founders, *candidates.distinct(size, generator)])][
-        :size
-    ]
+    drawn = candidates.distinct(size, generator, focus)
+    founders = [*dict.fromkeys([*candidates.founders, *drawn])][:size]
     choices = candidates.choices
     tournament = partial(tournament_selection, size=tournament_size)
     return Population(
@@ -41,4 +42,6 @@ def found_population(
         mutation_increment=mutation_increment,
         ordered=candidates.space.tactics.ordered_genes,
         repair=candidates.repair,
+        screening=screening,
+        prior=candidates.capacity,
     )

@@ -71,6 +71,9 @@ class Architecture:
         cost = self.full_cost()
         return {"params": cost.params, "macs": cost.macs}
 
+    def summary(self) -> str:
+        return self.space.summary(self.layout, self.genotype)
+
     def draw(self) -> Figure:
         return self.space.draw(self.genotype)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from evo_nas.spaces.latency import HEADROOM, Latencies
 from evo_nas.spaces.space import Genes, Space
 
 type OwnCost = Callable[[Architecture], float]
+type Measure = Callable[[Genes], float]
 
 _DRAWS_BEFORE_REPAIR = 16
 _REPAIRS_A_GENE = 20
@@ -55,6 +57,9 @@ class Candidates:
 
     def params(self, genes: Sequence[int]) -> int:
         return self.architecture(genes).full_cost().params
+
+    def capacity(self, genes: Sequence[int]) -> float:
+        return self.architecture(genes).full_cost().capacity
 
     @cached_property
     def _timed(self) -> list[Architecture]:
@@ -138,32 +143,36 @@ class Candidates:
                 current, usage = trial, trial_usage
         return self.smallest
 
-    def draw(self, generator: Generator, size_bias: float = 0.0) -> Genes:
-        """Random allowed genes, about as likely as their parameters to the power `size_bias`."""
+    def draw(self, generator: Generator, among: int = 1, key: Measure | None = None) -> Genes:
+        """Of up to `among` random allowed genes, those with the most capacity, or the most `key`."""
         drawn = random_genomes(self.choices, _DRAWS_BEFORE_REPAIR, generator).tolist()
-        allowed = filter(None, map(self._allowed, drawn))
-        if not size_bias:
-            return next(allowed, None) or self.repair(drawn[0], generator)
-        if not (options := list(allowed)):
-            return self.repair(drawn[0], generator)
-        weights = torch.tensor([self.params(genes) for genes in options]).double() ** size_bias
-        return options[int(torch.multinomial(weights, 1, generator=generator))]
+        options = [*islice(filter(None, map(self._allowed, drawn)), among)]
+        if len(options) > 1:
+            return max(options, key=key or self.capacity)
+        return options[0] if options else self.repair(drawn[0], generator)
 
-    def distinct(self, count: int, generator: Generator, size_bias: float = 0.0) -> list[Genes]:
+    def distinct(
+        self, count: int, generator: Generator, among: int = 1, key: Measure | None = None
+    ) -> list[Genes]:
         """`count` different draws, or fewer where the limits leave few."""
         found: dict[Genes, None] = {}
         repeats = 0
         while len(found) < count and repeats < _REPEATS_BEFORE_GIVING_UP:
-            genes = self.draw(generator, size_bias)
+            genes = self.draw(generator, among, key)
             repeats = repeats + 1 if genes in found else 0
             found[genes] = None
         return list(found)
+
+    def small(self, count: int, generator: Generator) -> list[Genes]:
+        return self.distinct(count, generator, _DRAWS_BEFORE_REPAIR, lambda g: -self.params(g))
 
     def largest(self) -> Genes:
         """The allowed genes with the most parameters that hill climbing finds."""
         if self.space.tactics.ordered_genes and self.founders:
             return self._climb(max(self.founders, key=self.params))
-        starts = self.distinct(_CLIMBS, generator_for(0, "largest"), size_bias=8)
+        starts = self.distinct(
+            _CLIMBS, generator_for(0, "largest"), _DRAWS_BEFORE_REPAIR, self.params
+        )
         return max(map(self._climb, starts), key=self.params)
 
     def _climb(self, genes: Genes) -> Genes:

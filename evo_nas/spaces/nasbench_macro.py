@@ -112,7 +112,11 @@ class NasBenchMacro(Space):
         return Layers(layout, genotype)
 
     def cost(self, layout: Skeleton, genotype: str) -> Cost:
-        shapes, image, features = _shapes(layout), layout.input_shape, _HEAD_FACTOR * layout.channels
+        shapes, image, features = (
+            _shapes(layout),
+            layout.input_shape,
+            _HEAD_FACTOR * layout.channels,
+        )
         parts = [
             measured(image, stem, image[0], layout.channels, layout.stem_stride),
             measured(shapes[-1], _head, shapes[-1][0], features),

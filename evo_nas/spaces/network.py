@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from evo_nas.spaces.ops import Choices, DropPath
+from evo_nas.spaces.slices import part
 
 if TYPE_CHECKING:
     from evo_nas.spaces.space import Space
@@ -126,7 +127,7 @@ class Network(nn.Module):
             child = self.space.network(self.layout, genotype)
         torch.func.replace_all_batch_norm_modules_(child)
         for name, weight in child.named_parameters():
-            weight.copy_(self.get_parameter(name))
+            weight.copy_(part(self.get_parameter(name), *weight.shape))
         for name, buffer in child.named_buffers():
-            buffer.copy_(self.get_buffer(name))
+            buffer.copy_(part(self.get_buffer(name), *buffer.shape))
         return child.to(self.mean.device)

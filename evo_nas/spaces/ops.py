@@ -1,10 +1,13 @@
 """The layers that cells are made of. An op is any callable from a channel count to a module."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from evo_nas.spaces.slices import narrowed
 
 type Ops = Mapping[str, Callable[..., nn.Module]]
 
@@ -98,15 +101,17 @@ class DropPath(nn.Module):
 class Choices(nn.ModuleDict):
     """The ops that a cell may run, by name. Drop-path spares its skip connections.
 
-    Each has tensors of its own, never a slice of a shared one, so that an op which was not sampled
+    Each has tensors of its own, never a slice of another op's, so that an op which was not sampled
     has no gradient and the optimiser leaves it alone.
     """
 
-    def run(self, name: str, maps: Tensor, drop_path: nn.Module) -> Tensor:
+    def run(self, name: str, maps: Tensor, drop_path: nn.Module, *narrow: Any) -> Tensor:
+        """`narrow` is what builds the op at less than its width, with its arguments."""
         op = self._modules[name]
         assert op is not None
         if type(op) is nn.Identity:
             return maps
+        op = narrowed(op, *narrow) if narrow else op
         # An accelerator's stand-in for a tensor is quicker if it sees the op whole.
         return drop_path(op(maps) if isinstance(maps, Tensor) else maps.through(op))
 

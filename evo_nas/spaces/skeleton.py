@@ -42,11 +42,14 @@ _PROXIES = {
 
 @dataclass(frozen=True)
 class Skeleton(Layout):
+    """If it is `elastic`, genes choose how much of it a child takes."""
+
     channels: Annotated[int, Interval(ge=1, le=MOST_CHANNELS)]
     cells_per_stage: Annotated[int, Interval(ge=1, le=MOST_CELLS_PER_STAGE)]
     stem_stride: Literal[1, 2, 4, 8, 16, 32, 64, 128, 256, 512]
     input_shape: Shape
     classes: Classes
+    elastic: bool = False
 
     @property
     def is_round(self) -> bool:
@@ -60,7 +63,8 @@ class Skeleton(Layout):
 
     def describe(self) -> str:
         cells = counted(self.cells_per_stage, "cell")
-        return f"{counted(self.channels, 'channel')} and {cells} a stage, {super().describe()}"
+        size = f"{'up to ' * self.elastic}{counted(self.channels, 'channel')} and {cells} a stage"
+        return f"{size}, {super().describe()}"
 
     def stages(self) -> list[Shape]:
         """The shape of each stage's maps."""
@@ -97,7 +101,7 @@ def shrunk_copies(
         factor = scale or round(min(1, most_side / side), 4)
         return replace(
             layout,
-            channels=channels or min(most_channels, layout.channels),
+            channels=channels or min(most_channels << layout.elastic, layout.channels),
             cells_per_stage=cells_per_stage or layout.cells_per_stage,
             input_shape=(depth, max(1, round(factor * height)), max(1, round(factor * width))),
         )
@@ -140,14 +144,18 @@ class CellSpace(Space):
         """The channels of the stem's output, and of the last cell's."""
         return layout.channels, layout.stages()[-1][0]
 
+    def stem_stride(self, layout: Skeleton, genotype: Any) -> int:
+        return layout.stem_stride
+
     def body(self, layout: Skeleton, genotype: Any = None) -> nn.Module:
         first, last = self.end_widths(layout, genotype)
-        start = stem(layout.input_shape[0], first, layout.stem_stride)
+        start = stem(layout.input_shape[0], first, self.stem_stride(layout, genotype))
         return CellBody(start, self.cells(layout, genotype), last)
 
     def cost(self, layout: Skeleton, genotype: Any) -> Cost:
         first, last = self.end_widths(layout, genotype)
-        start = measured(layout.input_shape, stem, layout.input_shape[0], first, layout.stem_stride)
+        image = layout.input_shape
+        start = measured(image, stem, image[0], first, self.stem_stride(layout, genotype))
         end = measured((last,), nn.Linear, last, layout.classes)
         return total([(1, start), (1, end), *self.parts(layout, genotype)])
 

@@ -188,6 +188,10 @@ class Space(ABC):
     def op_shares(self, genotypes: Sequence[Any]) -> dict[str, float]:
         return {}
 
+    def summary(self, layout: Any, genotype: Any) -> str:
+        """A child's size, in words."""
+        return layout.describe()
+
     def draw(self, genotype: Any) -> Figure:
         from evo_nas.spaces.drawing import draw_text
 

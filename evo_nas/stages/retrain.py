@@ -152,7 +152,7 @@ def retrain_in(
         config = filled(config, plan)
         architecture = fitted(given, config, session, plan.latencies)
         if architecture.layout != given.layout and config.limits.given():
-            print(f"To keep the limits, it has {architecture.layout.describe()}.")
+            print(f"To keep the limits, it has {architecture.summary()}.")
         if not (config.architecture or config.resume or previous):
             given.save(folder.path / GIVEN_FILE)
         structure = replace(architecture, limits={}).to_json()

@@ -8,8 +8,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.callbacks import LambdaCallback
-
 from evo_nas import storage
 from evo_nas.config.fields import seconds_in
 from evo_nas.config.schema import SearchConfig
@@ -35,11 +33,11 @@ from evo_nas.stages.session import Data, Session, open_session, with_data
 
 _OF_THE_POPULATION = (
     *("selection", "tournament_size", "crossover", "crossover_probability"),
-    *("mutation_probability", "mutation_increment"),
+    *("mutation_probability", "mutation_increment", "focus", "screening"),
 )
 _COUNTS = ("population_size", "generation_size", "baselines")
 _OF_THE_PLAN = ("generation_size", "baselines", "warmup", "scoring_images", "finalists")
-_OF_THE_CALLBACK = (*_OF_THE_PLAN, "scoring_batch_size", "exploration", "size_weight")
+_OF_THE_CALLBACK = (*_OF_THE_PLAN, "scoring_batch_size", "exploration", "size_weight", "focus")
 _SHARE_BEFORE_ENLARGING = 0.5
 
 
@@ -140,6 +138,19 @@ def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Netw
         train = train.shrunk_to(supernet.input_shape[1:])
     can_enlarge = proxy.input_shape != candidates.layout.input_shape
     can_enlarge &= not (config.plan or config.supernet.scale)
+    module = SupernetModule(supernet, **module_options(config, session))
+    pacer = LapPacer(
+        plan.lap_steps,
+        config.ga.finalists or 1,
+        lambda: module.epoch_seconds / plan.steps_per_epoch[-1] or plan.step_seconds,
+        run.seconds_left if plan.budget_seconds and not plan.finished else None,
+    )
+
+    def steps_in_lap(lap: int, slowing: float) -> int:
+        steps = pacer(lap, slowing)
+        run.save()
+        return steps
+
     founders = generator_for(config.seed, "founders")
     search = GeneticSearch(
         candidates,
@@ -154,6 +165,7 @@ def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Netw
         balanced=session.balanced,
         seed=config.seed,
         race_checkpoint=run.folder.checkpoint.absolute().with_name("final_round.ckpt"),
+        steps_in_lap=steps_in_lap,
         give_up_after=_SHARE_BEFORE_ENLARGING if can_enlarge else math.inf,
         **_ga(config, session.space, _OF_THE_CALLBACK),
     )
@@ -161,20 +173,6 @@ def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Netw
         f"Final network: {candidates.layout.describe()}. Supernet: {proxy.describe()}, "
         f"scored on {min(search.scoring_images, len(validation)):,} images."
     )
-    module = SupernetModule(supernet, **module_options(config, session))
-    pacer = LapPacer(
-        plan.lap_steps,
-        search.finalists or 1,
-        lambda: module.epoch_seconds / plan.steps_per_epoch[-1] or plan.step_seconds,
-        run.seconds_left if plan.budget_seconds and not plan.finished else None,
-    )
-
-    def steps_in_lap(lap: int, slowing: float) -> int:
-        steps = pacer(lap, slowing)
-        run.save()
-        return steps
-
-    pacing = LambdaCallback(on_fit_start=lambda *_: setattr(search, "steps_in_lap", steps_in_lap))
     shown = {"fitness/max": "best fitness", "train/loss": "loss"}
     run.fit(
         config,
@@ -182,9 +180,8 @@ def _attempt(config: SearchConfig, run: PlannedRun) -> tuple[GeneticSearch, Netw
         train,
         shown=shown,
         callbacks=[search],
-        own_callbacks=[SearchDashboard(search), pacing],
+        own_callbacks=[SearchDashboard(search)],
     )
-    search.steps_in_lap = None
     return search, supernet.to(session.device)
 
 

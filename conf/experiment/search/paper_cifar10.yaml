@@ -17,5 +17,7 @@ ga:
   exploration: 0.0
   size_weight: 0.0
   finalists: 0
+  screening: 1
+  focus: 1
   mutation_increment: 0.0
   scoring_batch_size: 128

@@ -114,7 +114,7 @@ def depthwise_backward(
     grad_filters: Array,
     sums: Array,
 ) -> None:
-    """`grad_filters` is zeros, with a part for each worker. `sums` is as in `separable_backward`."""
+    """`grad_filters` is zeros for each worker, and `sums` is as in `separable_backward`."""
     (blocks, height, channels, width, _), size = grad_maps.shape, filters.shape[2]
     shape, small = (height, channels, width), (-(-height // stride), channels, -(-width // stride))
     plane, back = _new_plane(shape, size, stride), _new_plane(shape, size, stride)

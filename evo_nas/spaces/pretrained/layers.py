@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evo_nas.spaces.pretrained.blocks import Activation, Block, Conv, Gate
+from evo_nas.spaces.slices import part
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "none": lambda maps: maps,
@@ -16,14 +17,6 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "hard_swish": F.hardswish,
     "silu": F.silu,
 }
-
-
-def part(weight: Tensor, *shape: int) -> Tensor:
-    """The first channels of `weight`, and the middle of its filters."""
-    for axis, size in enumerate(shape):
-        if spare := weight.shape[axis] - size:
-            weight = weight.narrow(axis, spare // 2 if axis > 1 else 0, size)
-    return weight
 
 
 class ConvLayer(nn.Module):

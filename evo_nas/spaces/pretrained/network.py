@@ -15,7 +15,8 @@ from evo_nas.spaces.pretrained.blocks import Block
 from evo_nas.spaces.pretrained.genotype import PretrainedGenotype, Size
 from evo_nas.spaces.pretrained.head import fit_head
 from evo_nas.spaces.pretrained.importance import sort_block, sort_last_block
-from evo_nas.spaces.pretrained.layers import BlockLayer, ConvLayer, Normalise, part
+from evo_nas.spaces.pretrained.layers import BlockLayer, ConvLayer, Normalise
+from evo_nas.spaces.slices import part
 
 _FEWEST_TRAINED_BLOCKS = 3
 # Muon's rate suits weights of this root mean square. Backbones differ fourfold in theirs.

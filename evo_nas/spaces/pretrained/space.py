@@ -88,7 +88,7 @@ class Pretrained(Space):
         race_share=0.75,
         fewest_lap_steps=50,
         retraining=(5, 150),
-        size_exponent=0.08,
+        size_exponent=0.2,
         ordered_genes=True,
         front_from_race=True,
         accelerated=False,
