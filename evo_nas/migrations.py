@@ -45,6 +45,11 @@ def is_repeatable(plan: Mapping[str, Any]) -> bool:
     return type(plan.get("steps_per_epoch")) is not int
 
 
+def upgraded_scores(scores: Any) -> Any:
+    """Of a scores.csv. Up to format 2, the front was taken on the fitness."""
+    return scores.assign(score=scores.get("score", scores["fitness"]))
+
+
 def upgraded_weights(stored: Mapping[str, Any], like: Mapping[str, Any]) -> dict[str, Any]:
     """The `state_dict` of a model or a checkpoint, for a module whose own is `like`."""
     if stored.get("format", 3) > 2:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 
 import torch
 
@@ -23,6 +24,25 @@ def generator_for(
     seed: int, purpose: str, position: int = 0, device: torch.device | str = "cpu"
 ) -> torch.Generator:
     return torch.Generator(device).manual_seed(derive_seed(seed, purpose, position))
+
+
+@dataclass
+class StepDraws:
+    """`generator_for` at each step, by seeding one generator again."""
+
+    seed: int
+    purpose: str
+    _generator: torch.Generator | None = None
+
+    def at(self, step: int, rank: int = 0, device: torch.device = _CPU) -> torch.Generator:
+        if self._generator is None or self._generator.device.type != device.type:
+            self._generator = torch.Generator(device)
+        return self._generator.manual_seed(
+            derive_seed(self.seed, on_rank(self.purpose, rank), step)
+        )
+
+    def __reduce__(self) -> tuple[type, tuple[int, str]]:
+        return StepDraws, (self.seed, self.purpose)
 
 
 @contextmanager

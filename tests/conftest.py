@@ -15,6 +15,7 @@ from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.darts import Darts
 from evo_nas.spaces.enas.genotype import Enas
 from evo_nas.spaces.nasbench201 import NasBench201
+from evo_nas.spaces.nasbench_macro import NasBenchMacro
 from evo_nas.spaces.skeleton import Skeleton
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -33,6 +34,11 @@ SMALL = {
 }
 SMALL["run"] = SMALL["search"] + " search.recipe.batch_size=16"
 SMALL["compare"] = SMALL["retrain"] + " randoms=2"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +68,9 @@ def genotypes():
     return draw
 
 
-@pytest.fixture(params=[Enas(3), NasBench201(), Darts(2)], ids=lambda space: space.name)
+@pytest.fixture(
+    params=[Enas(3), NasBench201(), NasBenchMacro(), Darts(2)], ids=lambda space: space.name
+)
 def space(request):
     return request.param
 

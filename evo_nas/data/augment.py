@@ -11,15 +11,31 @@ from evo_nas.data.images import resized
 _CROP_SHAPES = 8
 
 
+def _sampled_crops(
+    images: Tensor, generator: torch.Generator, least: float, size: tuple[int, int]
+) -> Tensor:
+    """In a few launches of one shape. Sampling has no filter, so the images are shrunk first."""
+    height, width = (round(2 * side / (1 + least)) for side in size)
+    draws = torch.rand(2, len(images), 2, generator=generator, device=images.device)
+    kept = least + (1 - least) * draws[0]
+    centres = (1 - kept) * (2 * draws[1] - 1)
+    matrices = torch.cat([kept.diag_embed(), centres[:, :, None]], 2)
+    grid = F.affine_grid(matrices, [*images.shape[:2], *size], False)
+    shrunk = resized(images.float(), (height, width))
+    return F.grid_sample(shrunk, grid, padding_mode="border", align_corners=False)
+
+
 def random_crops(
     images: Tensor, generator: torch.Generator, least: float, size: tuple[int, int]
 ) -> Tensor:
-    """Keep from the share `least` of each side up to all of it, resized. `generator` is the CPU's.
+    """Keep from the share `least` of each side up to all of it, resized.
 
-    A few images share each crop's shape, though not its place, and so are resized together.
+    On a CPU, a few images share each crop's shape, though not its place, and are resized together.
     """
     if least == 1:
         return resized(images, size)
+    if not images.is_cpu:
+        return _sampled_crops(images, generator, least, size)
     parts, sides = [], torch.tensor(images.shape[2:])
     for group in images.chunk(_CROP_SHAPES):
         shares = least + (1 - least) * torch.rand(2, generator=generator)

@@ -10,7 +10,7 @@ from torch import Tensor
 from evo_nas.config.schema import USUAL_RECIPE
 from evo_nas.data.augment import augment, random_crops, relight, warp
 from evo_nas.data.images import ImageSet
-from evo_nas.seeding import generator_for, on_rank
+from evo_nas.seeding import StepDraws
 
 # The commonest class against the rarest.
 _UNEVEN = 2
@@ -81,8 +81,12 @@ class ImageDataModule(LightningDataModule):
         self.balanced, self.light = balanced, {"brightness": brightness, "contrast": contrast}
         self.geometry: dict[str, Any] = {"rotation": rotation}
         self.geometry |= {"flip_vertical": flip_vertical, "quarter_turns": quarter_turns}
+        self._labels = train.labels.cpu()
         self.mean, self.std = train.channel_statistics()
         self.device = torch.device("cpu")
+        self._orders, self._crops, self._changes = (
+            StepDraws(seed, purpose) for purpose in ("order", "crops", "augmentation")
+        )
         self._shuffled: tuple[int, Tensor] | None = None
 
     def setup(self, stage: str) -> None:
@@ -95,16 +99,16 @@ class ImageDataModule(LightningDataModule):
     def training_batch(self, step: int, rank: int = 0, ranks: int = 1) -> tuple[Tensor, Tensor]:
         number, position = divmod(step * ranks + rank, self.batches_per_pass)
         if self._shuffled is None or self._shuffled[0] != number:
-            generator = generator_for(self.seed, "order", number)
+            generator = self._orders.at(number)
             order = torch.randperm(len(self.train), generator=generator)
             if self.balanced:
-                order = _evened(order, self.train.labels.cpu(), generator)
+                order = _evened(order, self._labels, generator)
             self._shuffled = number, order.to(self.train.labels.device)
         indices = self._shuffled[1].narrow(0, position * self.batch_size, self.batch_size)
         pixels, labels = self.train.raw_batch(indices, self.device)
-        generator = generator_for(self.seed, on_rank("crops", rank), step)
+        generator = self._crops.at(step, rank, self.device)
         images = random_crops(pixels, generator, self.crop, self.size) / 255
-        generator = generator_for(self.seed, on_rank("augmentation", rank), step, self.device)
+        generator = self._changes.at(step, rank, self.device)
         images = relight(warp(images, generator, **self.geometry), generator, **self.light)
         images = augment(
             images, self.mean, generator, shift=self.shift, flip=self.flip, cutout=self.cutout

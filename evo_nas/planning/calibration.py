@@ -1,21 +1,26 @@
 """How fast a network trains and predicts on this machine."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from evo_nas import hardware
+from evo_nas.config.schema.training import USUAL_GA
 from evo_nas.seeding import seeded_weights
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.training.module import TrainingModule
 from evo_nas.training.steps import Stepper
 
 _SECONDS_A_TIMING, _FEWEST_REPEATS, _MOST_REPEATS = 0.25, 2, 7
+_MOST_GROWTH, _FEWEST_STEPS_A_PASS = 8, 32
+# A layer's input and its output. Another child may need far more.
+_KEPT_IN_TRAINING, _SHARE_OF_MEMORY = 2, 0.25
 
 
 class Speed(NamedTuple):
@@ -38,7 +43,8 @@ def _typical_seconds(work: Callable[[], Tensor]) -> float:
 class Machine:
     """What a plan is made for. `recipe` holds a `TrainingModule`'s keywords.
 
-    `elapsed()` is the time that has gone since the budget began.
+    `elapsed()` is the time that has gone since the budget began. `open_settings` are those of
+    `recipe.batch_size` and `recipe.learning_rate` that were null.
     """
 
     device: torch.device
@@ -47,6 +53,37 @@ class Machine:
     batch_size: int
     recipe: Mapping[str, Any]
     elapsed: Callable[[], float]
+    open_settings: frozenset[str] = frozenset()
+
+    def _growth(self, architecture: Architecture, most_images: float, kept: int) -> int:
+        """The multiple of a usual batch for this device. A pass keeps each map `kept` times."""
+        if self.device.type != "cuda":
+            return 1
+        room = _SHARE_OF_MEMORY * torch.cuda.mem_get_info(self.device)[0]
+        size = kept * architecture.full_cost().values * (4 if self.precision == "32-true" else 2)
+        times = min(most_images, room / size) / self.batch_size
+        return min(2 ** math.floor(math.log2(max(1, times))), _MOST_GROWTH)
+
+    def suited_to(self, architecture: Architecture, images: int) -> Machine:
+        """A GPU waits for Python in a small batch. The rate grows as the root of the batch."""
+        if "batch_size" not in self.open_settings:
+            return self
+        most = images / self.ranks / _FEWEST_STEPS_A_PASS
+        times, recipe = self._growth(architecture, most, _KEPT_IN_TRAINING), {**self.recipe}
+        if "learning_rate" in self.open_settings:
+            recipe["learning_rate"] = round(recipe["learning_rate"] * times**0.5, 6)
+        return replace(
+            self, batch_size=times * self.batch_size, recipe=recipe, open_settings=frozenset()
+        )
+
+    def scoring_batch_size(self, architecture: Architecture) -> int:
+        usual = replace(self, batch_size=USUAL_GA["scoring_batch_size"])
+        return usual.batch_size * usual._growth(architecture, math.inf, 1)
+
+    def settings(self) -> dict[str, Any]:
+        """For a plan, so that a run goes on alike on another device."""
+        rate = self.recipe["learning_rate"]
+        return {"recipe.batch_size": max(2, self.batch_size), "recipe.learning_rate": rate}
 
     def steps_per_pass(self, images: int) -> int:
         return max(1, images // (self.batch_size * self.ranks))
@@ -66,7 +103,8 @@ class Machine:
             stepper.step((images[: self.batch_size], labels))
             return next(module.parameters()).sum()
 
-        step_seconds = _typical_seconds(step)
-        with torch.no_grad(), hardware.autocast(self.device, self.precision):
-            seconds = _typical_seconds(lambda: module.logits(images[:scored], None).sum())
+        with hardware.tuned_convolutions(True):
+            step_seconds = _typical_seconds(step)
+            with torch.no_grad(), hardware.autocast(self.device, self.precision):
+                seconds = _typical_seconds(lambda: module.logits(images[:scored], None).sum())
         return Speed(step_seconds, seconds / scored)

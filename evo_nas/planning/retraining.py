@@ -50,6 +50,7 @@ def plan_retraining(
     most_steps: int | None,
 ) -> Plan:
     """`trained`, `validated` and `tested` count images, and `most_steps` is for an epoch."""
+    machine = machine.suited_to(architecture, trained)
     a_pass = machine.steps_per_pass(trained)
     epochs, steps = (
         max_epochs or default_epochs(machine, trained),
@@ -70,11 +71,15 @@ def plan_retraining(
         )
         epochs = max(1, min(epochs, max_epochs or epochs, int(seconds / (2 * pause))))
         steps = steps_that_fit(seconds, [pause] * epochs, step)
+    passes, settings = epochs * steps / a_pass, machine.settings()
+    calm = min(1.0, architecture.space.tactics.passes_at_full_rate / passes) ** 0.5
+    settings["recipe.learning_rate"] = float(f"{calm * settings['recipe.learning_rate']:.4g}")
     return Plan(
         "retrain",
-        {
+        settings
+        | {
             key: value
-            for key, value in regularisers(epochs * steps / a_pass).items()
+            for key, value in regularisers(passes).items()
             if key.removeprefix("recipe.") not in architecture.space.tactics.recipe
         },
         [steps] * epochs,

@@ -24,7 +24,9 @@ _GENERATIONS, _FEWEST_SCORING_IMAGES = 14, 128
 _SHARE_FOR_SCORING, _MOST_FOR_SCORING, _SHARE_FOR_CALIBRATION = 0.15, 0.6, 0.04
 # No more work than this lies between two checkpoints.
 _SECONDS_AT_RISK = 600
-_SECONDS_A_CHECKPOINT, _FINALISTS_TIMED = 0.3, 2
+_SECONDS_A_CHECKPOINT, _SECONDS_A_TIMING, _FINALISTS_TIMED = 0.3, 0.3, 2
+# Of the least passes that retraining needs, and of the time that the search was offered.
+_TIMES_FOR_A_FULL_SEARCH, _SHORTEST_SEARCH = 4, 1 / 3
 
 
 def _share_for_training(candidates: Candidates) -> float:
@@ -50,13 +52,26 @@ def final_size(
     if not seconds:
         return chosen
     passes, steps = allowed.space.tactics.retraining
-    needed = max(passes * machine.steps_per_pass(trained), steps)
+    # A latency limit would have networks timed at every size.
+    counted = {name: cap for name, cap in allowed.limits.items() if name != "latency_ms"}
     rungs = [each for each in layouts[: layouts.index(chosen.layout)] if each.is_round]
     for lower, layout in zip(rungs, [*rungs[1:], chosen.layout], strict=False):
-        typical = typical_network(Candidates(allowed.space, layout))
-        if machine.speed_of(typical).step_seconds > seconds / needed:
+        typical = typical_network(replace(allowed, layout=layout, limits=counted))
+        suited = machine.suited_to(typical, trained)
+        needed = max(passes * suited.steps_per_pass(trained), steps)
+        if suited.speed_of(typical).step_seconds > seconds / needed:
             return replace(allowed, layout=lower)
     return chosen
+
+
+def share_worth_searching(
+    machine: Machine, candidates: Candidates, trained: int, retraining_seconds: float
+) -> float:
+    """Of the search's time. While retraining is short of passes, they gain more than searching."""
+    machine = machine.suited_to(typical := typical_network(candidates), trained)
+    a_pass = machine.speed_of(typical).step_seconds * machine.steps_per_pass(trained)
+    enough = _TIMES_FOR_A_FULL_SEARCH * candidates.space.tactics.retraining[0] * a_pass
+    return min(1.0, max(_SHORTEST_SEARCH, retraining_seconds / enough))
 
 
 def choose_proxy(
@@ -127,7 +142,7 @@ def plan_search(
     (step, image), race_share = speed, candidates.space.tactics.race_share
     in_a_generation = population_size + generation_size
     at_the_end = FINAL_IMAGES_FACTOR * (
-        population_size + baselines + min(SMALL_BASELINES, baselines)
+        2 * population_size + baselines + min(SMALL_BASELINES, baselines)
     )
     images = min(scoring_images or MOST_SCORING_IMAGES, validated)
     epochs, a_pass = max_epochs or _EPOCHS, machine.steps_per_pass(trained)
@@ -135,7 +150,7 @@ def plan_search(
     steps = min(steps, most_steps or steps)
     race_steps = min(race_share * epochs * steps, race.MOST_STEPS)
     closing = 0.0
-    if "latency_ms" in candidates.limits:
+    if "latency_ms" in candidates.limits and not candidates.space.tactics.quick_timing:
         closing = _FINALISTS_TIMED * export_seconds(typical_network(candidates))
     if budget is not None:
         seconds = max(0.0, budget - machine.elapsed() - closing)
@@ -162,6 +177,9 @@ def plan_search(
     pauses[warming] += baselines * images * image
     final_images = min(images, validated / FINAL_IMAGES_FACTOR)
     closing += at_the_end * final_images * image + race_steps * step * bool(laps)
+    closing += (
+        _SECONDS_A_TIMING * finalists * (bool(laps) and candidates.space.tactics.quick_timing)
+    )
     if budget is not None:
         steps = steps_that_fit(budget - machine.elapsed() - closing, pauses, step)
     return Plan(

@@ -62,7 +62,7 @@ def sized(allowed: Candidates, layouts: Sequence[Any]) -> Candidates:
         free = Candidates(space, layout)
         drawn = free.distinct(_TYPICAL_DRAWS, generator_for(0, "typical"))
         typical = statistics.median_low((free.params(genes), genes) for genes in drawn)[1]
-        layout = last_that_fits(layouts, lambda option: fits(typical, option))
+        layout = last_that_fits(layouts, lambda option: fits(typical, option, option.overshoot))
         first_round = next((n for n, each in enumerate(layouts) if each.is_round), len(layouts))
         narrow = layouts[layouts.index(layout) : first_round + 1] or [layout]
         layout = last_that_fits(

@@ -10,8 +10,6 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, PercentFormatter
 
-from evo_nas.search.results import ORDINARY_KINDS
-
 _BLUE, _ORANGE, _GREY, _GREEN = "#0072b2", "#d55e00", "#999999", "#009e73"
 _COSTS = {
     "params": "Parameters",
@@ -59,8 +57,6 @@ def retraining_progress(history: pd.DataFrame) -> Figure:
 
 def pareto_chart(scores: pd.DataFrame, measure: str) -> Figure:
     figure, axes = _chart(_COSTS[measure], "Score")
-    # A search of release 0.3.0 took its front on the fitness.
-    scores = scores.assign(score=scores.get("score", scores["fitness"]))
     front = scores.dropna(subset="pareto").sort_values(measure)
     axes.step(front[measure], front["score"], where="post", color=_ORANGE, label="Pareto front")
     kinds = scores["kind"].where(scores["kind"].isin(list(_KINDS)), "rule")
@@ -75,16 +71,15 @@ def pareto_chart(scores: pd.DataFrame, measure: str) -> Figure:
     return figure
 
 
-def race_chart(runners: pd.DataFrame, measure: str) -> Figure:
-    """The final round's first lap. Rules and the whole backbone are named by their `kind`."""
+def race_chart(runners: pd.DataFrame, rules: pd.DataFrame, measure: str) -> Figure:
+    """The final round's first lap. The `rules` among the `runners` are named by their `kind`."""
     figure, axes = _chart(_COSTS[measure], "Validation accuracy")
 
     def draw(rows: pd.DataFrame, label: str, size: int, **style: Any) -> None:
         axes.scatter(rows[measure], rows["raced_accuracy"], size, label=label, **style)
 
-    ordinary = runners["kind"].isin(ORDINARY_KINDS)
-    draw(runners[ordinary], "Finalists", 14, color=_BLUE)
-    for (kind, rows), marker in zip(runners[~ordinary].groupby("kind"), cycle("^vDs")):
+    draw(runners.drop(rules.index), "Finalists", 14, color=_BLUE)
+    for (kind, rows), marker in zip(rules.groupby("kind"), cycle("^vDs")):
         draw(rows, str(kind).capitalize(), 24, color="black", marker=marker)
     draw(runners.dropna(subset="pareto"), "Pareto front", 90, facecolor="none", edgecolor=_ORANGE)
     draw(runners[runners["winner"] == 1], "Winner", 170, color=_ORANGE, marker="*")

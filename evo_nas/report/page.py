@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
-from evo_nas import storage
+from evo_nas import migrations, storage
 from evo_nas.data.images import ImageSet, Splits
 from evo_nas.errors import InputError
 from evo_nas.report import charts
@@ -126,15 +126,17 @@ def write_evaluation_report(
 
 def _race(runners: pd.DataFrame) -> dict[str, Any]:
     speed = "latency_ms" if "latency_ms" in runners else "macs"
+    rules = runners[~runners["kind"].isin(ORDINARY_KINDS)]
     return {
         "winner": next(runners[runners["winner"] == 1].itertuples(), None),
-        "rules": [*runners[~runners["kind"].isin(ORDINARY_KINDS)].itertuples()],
-        "charts": [_drawn(charts.race_chart(runners, each)) for each in (speed, "params")],
+        "rules": [*rules.itertuples()],
+        "charts": [_drawn(charts.race_chart(runners, rules, each)) for each in (speed, "params")],
     }
 
 
 def _search(folder: Path, architecture: Architecture) -> dict[str, Any]:
     scores = _read(folder / "scores.csv", "kind", "winner", "params", "pareto")
+    scores = migrations.upgraded_scores(scores)
     raced = bool(storage.read_json(folder / "plan.json")["lap_steps"])
     progress = _drawn(charts.search_progress(_read(folder / "history.csv", "epoch")))
     shown = {"raced": raced, "chart": progress, "race": None}

@@ -6,7 +6,7 @@ network architecture with weight distribution", 2020.
 
 import math
 from collections.abc import Sequence
-from copy import replace
+from copy import copy, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.space import Genes, Space
 
 MOST_SCORING_IMAGES = 1000
+_SHARE_NEAR_FOUNDERS = 0.5
 _FIGURES = ("fitness/", "population/", "best_accuracy/", "op_share/")
 
 
@@ -60,7 +61,7 @@ class GeneticSearch(Callback):
         generation_size: int = USUAL_GA["generation_size"],
         fitness: str | OwnFitness = GAConfig.fitness,
         scoring_images: int = MOST_SCORING_IMAGES,
-        scoring_batch_size: int = GAConfig.scoring_batch_size,
+        scoring_batch_size: int = USUAL_GA["scoring_batch_size"],
         warmup: float | None = None,
         exploration: float | None = None,
         size_weight: float | None = None,
@@ -84,6 +85,7 @@ class GeneticSearch(Callback):
         self.population = population or found_population(
             candidates, generator_for(seed, "founders"), focus=focus
         )
+        self._founders = copy(self.population)
         self.judge = Judge(candidates, fitness, ga["size_weight"], scoring_batch_size, balanced)
         self.generation_size, self.scoring_images = generation_size, scoring_images
         self.warmup, self.exploration, self.give_up_after = (
@@ -110,6 +112,9 @@ class GeneticSearch(Callback):
 
     def _random(self, generator: Generator) -> Sequence[int]:
         """Steps on children far below the limits would teach little about the winner."""
+        near = 1 if self.candidates.founders else _SHARE_NEAR_FOUNDERS
+        if self.focus > 1 and torch.rand((), generator=generator) < near:
+            return self._founders.sample(generator).tolist()
         return self.candidates.draw(generator, self.focus)
 
     def _offspring_or_random(self, generator: Generator) -> Sequence[int]:
@@ -219,8 +224,14 @@ class GeneticSearch(Callback):
         self.origin = self.origin or getattr(trainer.train_dataloader, "dataset", None)
         if trainer.is_global_zero:
             final = FinalRound(trainer, pl_module, self.judge, self.validation, self.scoring_images)
+            founders = [*map(tuple, self._founders.genomes.tolist())] * (self.focus > 1)
             self.standings = final.run(
-                self.members, self.randoms, self.finalists, self.steps_in_lap, self.race_checkpoint
+                self.members,
+                founders,
+                self.randoms,
+                self.finalists,
+                self.steps_in_lap,
+                self.race_checkpoint,
             )
         self.standings = trainer.strategy.broadcast(self.standings)
         pl_module.best_genes = list(self.standings.winner)  # type: ignore[union-attr]

@@ -58,6 +58,8 @@ class _Timekeeper:
         self.candidates, self.correction = candidates, 1.0
 
     def is_hopeful(self, genes: Genes) -> bool:
+        if self.candidates.space.tactics.quick_timing:
+            return self.candidates.usage(genes, measured=True) <= 1
         return self.correction * self.candidates.usage(genes) <= 1
 
     def first_allowed(self, ranked: Sequence[Genes]) -> Genes:
@@ -129,6 +131,7 @@ class FinalRound:
     def run(
         self,
         members: list[Genes],
+        founders: list[Genes],
         randoms: list[Genes],
         finalists: int | None,
         steps_in_lap: race.StepsInLap | None,
@@ -139,7 +142,7 @@ class FinalRound:
         supernet = self.module.to(self.trainer.strategy.root_device).network
         small = candidates.small(min(SMALL_BASELINES, len(randoms)), self.generator)
         small.insert(0, candidates.smallest)
-        founders = candidates.founders[: 2 * len(members)]
+        founders = candidates.founders[: 2 * len(members)] or founders
         rules: dict[Genes, str] = {}
         for name, genes in candidates.space.rules(candidates.fits).items():
             rules.setdefault(genes, name)
@@ -167,16 +170,15 @@ class FinalRound:
         ranked = [*filter(candidates.fits, ranked)]
         if not finalists:
             ranked = [*filter(ranked.__contains__, members), *ranked]
-        elif candidates.founders:
-            ranked = by_family(ranked, candidates.space.family)
         else:
-            ranked = race.varied(ranked)
+            ranked = ranked if candidates.founders else race.varied(ranked)
+            ranked = by_family(ranked, candidates.space.family)
         clock = _Timekeeper(candidates)
         # No time is spent on racing those that the fittest shows to be too slow.
         clock.first_allowed(ranked)
         guests = [*rules][: finalists // 2 - 1 if finalists > 2 else 0]
-        field = [genes for genes in ranked if genes not in guests and clock.is_hopeful(genes)]
-        if len(field := field[: finalists - len(guests)] + guests) > 1:
+        hopeful = (genes for genes in ranked if genes not in guests and clock.is_hopeful(genes))
+        if len(field := [*itertools.islice(hopeful, finalists - len(guests)), *guests]) > 1:
             laps = race.lap_steps(finalists, steps)
             steps_in_lap = steps_in_lap or (lambda lap, _: laps[lap])
             start = judge.points(fitness[[*map(cells.index, field)]])

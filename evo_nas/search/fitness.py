@@ -1,8 +1,8 @@
 """Fitness: a child's score under shared weights, with credit for its size.
 
 A short training cannot show what extra weights would learn in a long one, so the score alone
-undervalues large cells. Fitness therefore scales the loss by a power of the network's capacity. That
-power is not a constant: it is set so that, among random cells, capacity and loss have equal say.
+undervalues large cells. Fitness therefore scales the loss by a power of the network's capacity.
+That power is not a constant: it is set so that, among random cells, the two have equal say.
 """
 
 from collections.abc import Callable, Sequence

@@ -25,8 +25,10 @@ def found_population(
     focus: int = GAConfig.focus,
     screening: int = GAConfig.screening,
 ) -> Population:
-    """The space's own founders, and random ones. Their descendants will keep the limits too."""
+    """The space's own founders, or else roomy ones, and random ones. Offspring keep the limits."""
     drawn = candidates.distinct(size, generator, focus)
+    if focus > 1 and not candidates.founders:
+        drawn[:0] = [candidates.roomy(generator, focus) for _ in range(size * 2 // 3)]
     founders = [*dict.fromkeys([*candidates.founders, *drawn])][:size]
     choices = candidates.choices
     tournament = partial(tournament_selection, size=tournament_size)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Generator, Tensor
 
-from evo_nas.seeding import generator_for, on_rank
+from evo_nas.seeding import StepDraws, generator_for
 from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.network import Network
 from evo_nas.training.compiling import compile_ops
@@ -22,12 +22,13 @@ class SupernetModule(TrainingModule):
         super().__init__(network, **options)
         if self.network.genotype is not None:
             raise TypeError("SupernetModule needs a supernet: Network(layout, space)")
+        self._children = StepDraws(self.seed, "child")
         self.sample_genes: Callable[[Generator], Sequence[int]]
         self.sample_genes = Candidates(self.network.space, self.network.layout).draw
         self.best_genes = list(self.sample_genes(generator_for(self.seed, "validated child")))
 
     def genotype_for(self, step: int) -> Any:
-        generator = generator_for(self.seed, on_rank("child", self.global_rank), step)
+        generator = self._children.at(step, self.global_rank)
         return self.network.space.decode(self.sample_genes(generator))
 
     def on_fit_start(self) -> None:

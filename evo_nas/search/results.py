@@ -80,12 +80,14 @@ def write_scores(folder: Path, search: GeneticSearch) -> None:
     for index, (genes, kind) in enumerate(standings.kinds.items()):
         architecture = architectures[index]
         genotype, timed = architecture.to_json()["genotype"], candidates.latencies.has(architecture)
-        raced = standings.raced.get(genes)
+        raced, amounts = standings.raced.get(genes), candidates.amounts(architecture, timed)
+        if raced and candidates.space.tactics.quick_timing:
+            amounts["latency_ms"], timed = candidates.latencies.measure(architecture), True
         rows.append(
             {
                 "kind": kind,
                 "winner": int(genes == standings.winner),
-                **candidates.amounts(architecture, timed),
+                **amounts,
                 "supernet_accuracy": round(standings.scores.accuracy[index].item(), 6),
                 "score": scores[index],
                 "fitness": standings.fitness[index].item(),
@@ -105,4 +107,5 @@ def write_scores(folder: Path, search: GeneticSearch) -> None:
     for number, index in enumerate(pareto_front(costs, scores), 1):
         rows[index]["pareto"] = f"point_{number:02}.json"
         architectures[index].save(folder / "pareto" / rows[index]["pareto"])
-    storage.write_csv(folder / "scores.csv", rows)
+    columns = dict.fromkeys(max(rows, key=len), "")
+    storage.write_csv(folder / "scores.csv", [columns | row for row in rows])

@@ -22,7 +22,7 @@ type Measure = Callable[[Genes], float]
 _DRAWS_BEFORE_REPAIR = 16
 _REPAIRS_A_GENE = 20
 _REPEATS_BEFORE_GIVING_UP = 10
-_CLIMBS = 4
+_CLIMBS, _TRIES_A_GENE = 4, 2
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,12 @@ class Candidates:
     def _timed(self) -> list[Architecture]:
         """Networks that span the space, from which the latency of the others is estimated."""
         free = Candidates(self.space, self.layout)
-        drawn = free.distinct(self.space.tactics.timed_networks - 2, generator_for(0, "timed"))
+        drawn = free.distinct(
+            10 if self.space.tactics.quick_timing else 3, generator_for(0, "timed")
+        )
         # A space's founders, under a few sizes, are like the children that a search will meet.
         most = free.architecture(largest := free.largest()).full_cost().macs
-        for place in range(min(len(drawn), 4)):
+        for place in range(min(len(drawn), 5)):
             sized = Candidates(self.space, self.layout, {"macs": most / 2 ** (place + 1)})
             drawn[place] = (sized.founders or drawn[place:])[0]
         return [*map(free.architecture, (self.smallest, largest, *drawn))]
@@ -105,7 +107,7 @@ class Candidates:
 
     @cached_property
     def founders(self) -> list[Genes]:
-        return list(self.space.founders(self.fits))
+        return list(self.space.founders(self.layout, self.fits))
 
     def _lowered(self, genes: Sequence[int], generator: Generator) -> Genes:
         """Lower genes at random. The steps grow, so that a child far past a limit takes few."""
@@ -144,7 +146,7 @@ class Candidates:
         return self.smallest
 
     def draw(self, generator: Generator, among: int = 1, key: Measure | None = None) -> Genes:
-        """Of up to `among` random allowed genes, those with the most capacity, or the most `key`."""
+        """Of up to `among` random allowed genes, those with the most capacity or `key`."""
         drawn = random_genomes(self.choices, _DRAWS_BEFORE_REPAIR, generator).tolist()
         options = [*islice(filter(None, map(self._allowed, drawn)), among)]
         if len(options) > 1:
@@ -162,6 +164,21 @@ class Candidates:
             repeats = repeats + 1 if genes in found else 0
             found[genes] = None
         return list(found)
+
+    def roomy(self, generator: Generator, among: int) -> Genes:
+        """A draw, improved by random changes that add capacity. Among 1, it is just a draw."""
+        genes = max((self.draw(generator, among) for _ in range(among)), key=self.capacity)
+        count, most = (among - 1) * _TRIES_A_GENE * len(genes), self.capacity(genes)
+        if not count:
+            return genes
+        # At a limit, one gene can rise only if another falls.
+        positions = torch.randint(len(genes), (count, 2), generator=generator)
+        values = (torch.rand(count, 2, generator=generator) * self.choices[positions]).long()
+        for places, changes in zip(positions.tolist(), values.tolist(), strict=True):
+            trial = dict(enumerate(genes)) | dict(zip(places, changes, strict=True))
+            if (allowed := self._allowed([*trial.values()])) and self.capacity(allowed) >= most:
+                genes, most = allowed, self.capacity(allowed)
+        return genes
 
     def small(self, count: int, generator: Generator) -> list[Genes]:
         return self.distinct(count, generator, _DRAWS_BEFORE_REPAIR, lambda g: -self.params(g))

@@ -12,6 +12,7 @@ from evo_nas.spaces.ops import DropPath
 
 # A runtime folds these into their neighbours.
 _FREE = nn.BatchNorm2d, nn.Identity, nn.ReLU, nn.Dropout, DropPath
+_NARROW = 64
 
 
 class Cost(NamedTuple):
@@ -27,12 +28,13 @@ class Cost(NamedTuple):
     capacity: float
 
 
-def layer_capacity(macs: int, values: int) -> float:
+def layer_capacity(macs: int, values: int, channels: int) -> float:
     """What a layer may learn, from its work and its outputs.
 
     The root gives diminishing returns, so that two layers count for more than one twice as large.
+    That stops where they would be so narrow as to lose what passes through them.
     """
-    return (macs * values) ** 0.25
+    return (macs * values) ** 0.25 * min(1, channels / _NARROW) ** 1.5
 
 
 @lru_cache(maxsize=2**16)
@@ -44,8 +46,8 @@ def measured(shape: tuple[int, ...], build: Callable[..., nn.Module], *arguments
     def count(module: nn.Module, inputs: Any, output: Any) -> None:
         sizes.extend([output.numel()] if isinstance(output, Tensor) else [])
         if isinstance(module, nn.Conv2d | nn.Linear):
-            values = output.numel()
-            capacities.append(layer_capacity(values * module.weight[0].numel(), values))
+            values, channels = output.numel(), len(module.weight)
+            capacities.append(layer_capacity(values * module.weight[0].numel(), values, channels))
 
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         module = build(*arguments).eval()

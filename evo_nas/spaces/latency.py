@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from evo_nas.seeding import seeded_weights
 from evo_nas.spaces.architecture import Architecture
 
 # Timings wander from run to run, and a limit must hold in the user's run too.
@@ -40,8 +39,7 @@ class Latencies:
             # Imported late, because most searches have no latency limit.
             from evo_nas.spaces import runtime
 
-            with seeded_weights(0):
-                model = runtime.to_onnx(architecture.build().eval(), architecture.input_shape)
+            model = architecture.space.timing_model(architecture.layout, architecture.genotype)
             self.timings[key] = round(runtime.latency_ms(model), 4)
         return self.timings[key]
 

@@ -51,6 +51,11 @@ class Network(nn.Module):
             return self.layout.input_shape
         return self.space.input_shape(self.layout, self.genotype)
 
+    @property
+    def has_fixed_shapes(self) -> bool:
+        """Whether each layer sees maps of one shape, whatever the child."""
+        return self.genotype is not None or not getattr(self.layout, "elastic", False)
+
     def layers(self) -> list[nn.Module]:
         """`modules()`, in any order. That takes six times as long on a supernet's thousands."""
         found: list[Any] = [self]

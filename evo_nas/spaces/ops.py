@@ -105,13 +105,19 @@ class Choices(nn.ModuleDict):
     has no gradient and the optimiser leaves it alone.
     """
 
+    # What a compiler puts in the place of `op(maps)`.
+    training_call: Callable[[nn.Module, Tensor], Tensor] | None = None
+
     def run(self, name: str, maps: Tensor, drop_path: nn.Module, *narrow: Any) -> Tensor:
         """`narrow` is what builds the op at less than its width, with its arguments."""
         op = self._modules[name]
         assert op is not None
         if type(op) is nn.Identity:
             return maps
-        op = narrowed(op, *narrow) if narrow else op
+        if narrow:
+            op = narrowed(op, *narrow)
+        elif self.training_call and torch.is_grad_enabled() and any(op.children()):
+            return drop_path(self.training_call(op, maps))
         # An accelerator's stand-in for a tensor is quicker if it sees the op whole.
         return drop_path(op(maps) if isinstance(maps, Tensor) else maps.through(op))
 

@@ -14,7 +14,7 @@ from torch import nn
 
 INPUT, OUTPUT = "images", "logits"
 # The oldest that torch's exporter writes, for the sake of the runtimes on phones and boards.
-_OPSET, _IR_VERSION = 18, 8
+OPSET, IR_VERSION = 18, 8
 _WINDOWS, _FEWEST_RUNS_A_WINDOW = 5, 3
 
 
@@ -56,7 +56,7 @@ def to_onnx(
             input_names=[INPUT],
             output_names=[OUTPUT],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
-            opset_version=_OPSET,
+            opset_version=OPSET,
             verbose=False,
         )
     assert program is not None
@@ -68,7 +68,7 @@ def to_onnx(
     _set_gates_apart(graph)
     _spell_out(graph)
     graph.ClearField("value_info")
-    model.ir_version, model.producer_name = _IR_VERSION, "evo-nas"
+    model.ir_version, model.producer_name = IR_VERSION, "evo-nas"
     helper.set_model_props(model, dict(metadata or {}))
     return model
 

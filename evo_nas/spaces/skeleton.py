@@ -55,6 +55,11 @@ class Skeleton(Layout):
     def is_round(self) -> bool:
         return self.channels % _BLOCK == 0
 
+    @property
+    def overshoot(self) -> float:
+        """The best children of an elastic one are wide, and have fewer ops than is typical."""
+        return 3.0 if self.elastic else 1.0
+
     def adapted_to(self, input_shape: Shape, classes: int) -> Skeleton:
         """The stem is chosen again only if the size differs."""
         same = input_shape[1:] == self.input_shape[1:]

@@ -1,6 +1,7 @@
 """What a search space is. Everything outside a space works through this alone."""
 
 import json
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -13,11 +14,13 @@ from torch import nn
 from evo_nas.data.images import ImageSet
 from evo_nas.errors import InputError
 from evo_nas.limits import MOST_CLASSES, MOST_IMAGE_SIDE
+from evo_nas.seeding import seeded_weights
 from evo_nas.spaces.cost import Cost, measured
 from evo_nas.spaces.network import Network
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from onnx import ModelProto
 
 type Genes = tuple[int, ...]
 type Side = Annotated[int, Interval(ge=1, le=MOST_IMAGE_SIDE)]
@@ -37,6 +40,11 @@ class Layout:
     def is_round(self) -> bool:
         """Of a space's many sizes, only the round ones are worth timing."""
         return True
+
+    @property
+    def overshoot(self) -> float:
+        """The multiple of a limit that a typical child may take."""
+        return 1.0
 
     def adapted_to(self, input_shape: Shape, classes: int) -> Layout:
         return replace(self, input_shape=input_shape, classes=classes)  # type: ignore[type-var]
@@ -94,8 +102,10 @@ class Tactics:
     front_from_race: bool = False
     # The CPU kernels know enough of its layers to be of use.
     accelerated: bool = True
-    # Under a latency limit, so many are exported and timed, which takes seconds for each.
-    timed_networks: int = 5
+    # `timing_model` takes milliseconds, not an export's seconds, so more networks are timed.
+    quick_timing: bool = False
+    # More passes than these get a lower rate, to keep what the weights started with.
+    passes_at_full_rate: float = math.inf
     # A folder's images are decoded to the area of this side squared.
     side: int | None = None
 
@@ -151,6 +161,15 @@ class Space(ABC):
         """Building a network takes milliseconds, so a large space does better to sum its parts."""
         return measured(self.input_shape(layout, genotype), self.network, layout, genotype)
 
+    def timing_model(self, layout: Any, genotype: Any) -> ModelProto:
+        """An ONNX model that takes as long as the exported child will."""
+        from evo_nas.spaces.runtime import to_onnx
+
+        with seeded_weights(0):
+            return to_onnx(
+                self.network(layout, genotype).eval(), self.input_shape(layout, genotype)
+            )
+
     def to_json(self, genotype: Any) -> Any:
         return list(genotype)
 
@@ -169,7 +188,7 @@ class Space(ABC):
         """The variant of this space for a layout, if that decides what the genes are."""
         return self
 
-    def founders(self, fits: Callable[[Genes], bool]) -> Sequence[Genes]:
+    def founders(self, layout: Any, fits: Callable[[Genes], bool]) -> Sequence[Genes]:
         """Promising children within the limits, the likeliest first, from which a search starts."""
         return []
 

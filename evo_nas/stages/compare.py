@@ -70,7 +70,8 @@ def _with_length(
     config: CompareConfig, session: Session, networks: list[Architecture], folder: Path
 ) -> CompareConfig:
     """The settings for the winner, whose plan the others repeat."""
-    machine, budget = session.machine(config), seconds_in(config.budget)
+    budget, trained = seconds_in(config.budget), len(session.splits.train)
+    machine = session.machine(config).suited_to(networks[0], trained)
     if (folder / saved.CONFIG_FILE).exists() and budget:
         return replace(config, budget=saved.load(RetrainConfig, str(folder)).budget)
     if budget and not config.plan:
@@ -78,9 +79,7 @@ def _with_length(
         return replace(config, budget=as_duration(seconds))
     if config.trainer.max_epochs:
         return config
-    epochs = max(
-        1, round(_SHARE_OF_A_RETRAINING * default_epochs(machine, len(session.splits.train)))
-    )
+    epochs = max(1, round(_SHARE_OF_A_RETRAINING * default_epochs(machine, trained)))
     if not (config.resume or config.plan):
         whole = (plan_for(config, session, each) for each in networks)
         seconds = sum(plan.with_epochs(epochs).expected_seconds() for plan in whole)

@@ -96,7 +96,7 @@ def _train(
     shown = {"validation/accuracy": "validation accuracy", "train/loss": "loss"}
     run.fit(config, module, train, held, shown=shown)
 
-    classifier = finished(module.network, splits, held, recall, previous)
+    classifier = finished(module.network, splits, held, recall, previous, run.session.balanced)
     classifier.save(folder / MODEL_FILE)
     architecture.save(folder / ARCHITECTURE_FILE)
     evaluation = tested(classifier, splits)

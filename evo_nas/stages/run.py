@@ -71,7 +71,7 @@ def _search(config: PipelineConfig, session: Session, folder: Path) -> Session:
         seconds = plan_for(config, session, typical).expected_seconds()
         print(f"After the search, retraining is expected to take about {in_words(seconds)}.")
     print("\nSearching")
-    search_in(session.inner_stage(from_now=False), stage, retraining_seconds=left)
+    search_in(session.inner_stage(from_now=False), stage, left, may_shorten=not own.share)
     return session.inner_stage()
 
 

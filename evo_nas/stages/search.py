@@ -14,7 +14,14 @@ from evo_nas.config.schema import SearchConfig
 from evo_nas.errors import InputError
 from evo_nas.planning.pacing import LapPacer
 from evo_nas.planning.plan import Plan
-from evo_nas.planning.search import affordable_counts, choose_proxy, final_size, plan_search
+from evo_nas.planning.search import (
+    affordable_counts,
+    choose_proxy,
+    final_size,
+    plan_search,
+    share_worth_searching,
+    typical_network,
+)
 from evo_nas.search.callback import GeneticSearch, settled
 from evo_nas.search.dashboard import SearchDashboard
 from evo_nas.search.founders import found_population
@@ -87,13 +94,15 @@ def _plan(
     proxies: Sequence[Proxy],
     budget: float | None,
 ) -> Plan:
-    machine, splits, options = session.machine(config), session.splits, config.trainer
+    splits, options, typical = session.splits, config.trainer, typical_network(candidates)
+    machine = session.machine(config).suited_to(typical, len(splits.train))
+    scored = config.ga.scoring_batch_size or machine.scoring_batch_size(typical)
     common: dict[str, Any] = {"trained": len(splits.train), "budget": budget}
     proxy, speed = choose_proxy(
         machine,
         candidates,
         proxies,
-        scoring_batch_size=config.ga.scoring_batch_size,
+        scoring_batch_size=scored,
         timed=not options.max_epochs,
         **common,
     )
@@ -104,6 +113,7 @@ def _plan(
     common |= (counts := affordable_counts(usual, seconds, speed.image_seconds))
     plan = plan_search(machine, candidates, speed, validated=len(splits.validation), **common)
     settings = plan.settings | {f"ga.{name}": count for name, count in counts.items()}
+    settings |= machine.settings() | {"ga.scoring_batch_size": scored}
     layouts = {"network": asdict(candidates.layout), "supernet": asdict(proxy)}
     return replace(plan, layouts=layouts, settings=settings | config.limits.as_settings())
 
@@ -196,23 +206,40 @@ def _enlarged(config: SearchConfig, run: PlannedRun, search: GeneticSearch, prox
 
 
 def _first_plan(
-    config: SearchConfig, session: Session, folder: RunFolder, seconds: float | None
+    config: SearchConfig,
+    session: Session,
+    folder: RunFolder,
+    seconds: float | None,
+    may_shorten: bool,
 ) -> Plan:
     def make() -> Plan:
         candidates = final_candidates(config, session, seconds)
         proxies = _proxies(config, candidates.space, candidates.layout)
-        return _plan(config, session, candidates, proxies, seconds_in(config.budget))
+        budget, trained = seconds_in(config.budget), len(session.splits.train)
+        if budget and seconds and may_shorten:
+            share = share_worth_searching(session.machine(config), candidates, trained, seconds)
+            budget -= (1 - share) * max(0, budget - session.elapsed)
+        return _plan(config, session, candidates, proxies, budget)
 
     return obtain_plan("search", config, folder, session.splits.identity(), make)
 
 
 def search_in(
-    session: Session, config: SearchConfig, retraining_seconds: float | None = None
+    session: Session,
+    config: SearchConfig,
+    retraining_seconds: float | None = None,
+    may_shorten: bool = False,
 ) -> SearchResult:
-    """If `retraining_seconds` is known, the final network is no larger than they can train."""
+    """If `retraining_seconds` is known, the final network is no larger than they can train.
+
+    With `may_shorten`, the search leaves them some of its own time if they need it more.
+    """
     with open_run("search", config, session.inner) as folder:
         run = PlannedRun(
-            session, folder, _first_plan(config, session, folder, retraining_seconds), {}
+            session,
+            folder,
+            _first_plan(config, session, folder, retraining_seconds, may_shorten),
+            {},
         )
         search, supernet = _attempt(filled(config, run.plan), run)
         if search.gave_up:

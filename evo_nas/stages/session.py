@@ -83,6 +83,7 @@ class Session:
             batch_size,
             self.module_options(config),
             lambda: self.elapsed,
+            frozenset(key for key, value in vars(config.recipe).items() if value is None),
         )
 
     def candidates(

@@ -14,7 +14,7 @@ from evo_nas.spaces.network import Network
 # A packed batch is padded to 8 or 16 images, which costs more than it saves on a handful.
 _FEWEST_IMAGES = 4
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_CHANGES = (*_HOOKS, "forward", "_compiled_call_impl")
+_CHANGES = (*_HOOKS, "forward", "_compiled_call_impl", "training_call")
 # Other code may do what only a real tensor allows, such as pass it to an autograd.Function.
 _KNOWN_CODE = ("torch.nn.modules.", "evo_nas.")
 

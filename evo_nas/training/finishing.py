@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from evo_nas.data.images import ImageSet, Splits
-from evo_nas.deploy.calibration import fit_temperature
+from evo_nas.deploy.calibration import balancing_offsets, fit_temperature
 from evo_nas.deploy.familiarity import Familiarity, Views
 from evo_nas.deploy.recall import Alarm
 from evo_nas.deploy.seen import Seen
@@ -40,7 +40,8 @@ def _record(splits: Splits, held: ImageSet | None, before: Classifier | None) ->
 
 
 @torch.no_grad()
-def _scale_logits(network: Network, factor: float) -> None:
+def _adjust_logits(network: Network, offsets: Tensor, factor: float) -> None:
+    network.classifier.bias.add_(offsets.to(network.mean.device))
     for weight in network.classifier.parameters():
         weight.mul_(factor)
 
@@ -51,6 +52,7 @@ def finished(
     held: ImageSet | None,
     recall: tuple[float, list[int]] | None = None,
     before: Classifier | None = None,
+    balanced: bool = False,
 ) -> Classifier:
     """Calibrates `network` in place, on the validation images if they were `held` out.
 
@@ -68,8 +70,12 @@ def finished(
     plain = replace(plain, familiarity=Familiarity.fit(anchors, views))
     if held is None:
         return plain
+    offsets = torch.zeros(len(splits.classes))
+    if balanced:
+        counts = splits.train.labels.bincount(minlength=len(offsets))
+        logits = logits + (offsets := balancing_offsets(logits, held.labels, counts))
     temperature, alarm = fit_temperature(logits, held.labels), None
-    _scale_logits(network, 1 / temperature)
+    _adjust_logits(network, offsets, 1 / temperature)
     if recall:
         groups = torch.from_numpy(splits.groups_of(held).view(np.int64))
         alarm = Alarm.fit(*recall, logits / temperature, held.labels, groups)

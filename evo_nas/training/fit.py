@@ -17,6 +17,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from evo_nas.data.datamodule import ImageDataModule
+from evo_nas.hardware import tuned_convolutions
 from evo_nas.training.checkpoints import AtomicCheckpointIO, EpochCheckpoint
 from evo_nas.training.module import TrainingModule
 from evo_nas.training.team import Team, TeamEnvironment
@@ -74,7 +75,7 @@ class Fit:
                 find_unused_parameters=self.module.network.genotype is None,
             )
         saver = EpochCheckpoint(self.checkpoint, self.history)
-        with _quiet_lightning():
+        with _quiet_lightning(), tuned_convolutions(self.module.network.has_fixed_shapes):
             trainer = Trainer(
                 strategy=strategy,
                 devices=team.devices,

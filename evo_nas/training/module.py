@@ -20,7 +20,7 @@ from evo_nas.spaces.catalogue import space_named
 from evo_nas.spaces.network import Network
 from evo_nas.spaces.space import Space
 from evo_nas.training.acceleration import Accelerated
-from evo_nas.training.optimizers import make_optimizer
+from evo_nas.training.optimizers import make_optimizer, set_rate
 from evo_nas.training.schedules import rate_factor
 
 type Batch = tuple[Tensor, Tensor]
@@ -115,8 +115,7 @@ class TrainingModule(LightningModule):
             *position, recipe["schedule"], recipe["warmup"]
         )
         self._rate = rate
-        for group in optimizer.param_groups:
-            group["lr"] = rate * group.get("rate_share", 1.0)
+        set_rate(optimizer, rate, images.device)
         with seeded_draws(self.seed, on_rank("noise", self.global_rank), step, images.device):
             logits = self.logits(images, step)
         return F.cross_entropy(logits, labels, label_smoothing=recipe["label_smoothing"])

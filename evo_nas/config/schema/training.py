@@ -33,6 +33,7 @@ USUAL_GA: dict[str, Any] = {
     "baselines": 24,
     "population_size": 12,
     "generation_size": 12,
+    "scoring_batch_size": 64,
 }
 _CHANNELS = Interval(1, limits.MOST_CHANNELS)
 _CELLS = Interval(1, limits.MOST_CELLS_PER_STAGE)
@@ -48,7 +49,7 @@ class TrainerConfig:
     limit_train_batches: int | None = setting(None, "most steps an epoch, with no budget", COUNT)
     accelerator: str = setting("auto", "the device", DEVICES, resumable=True)
     devices: int = setting(1, "GPUs or CPU processes a node, under DDP", Interval(1, 256))
-    precision: str = setting("auto", "auto: bf16 on a GPU that has it", _PRECISIONS, resumable=True)
+    precision: str = setting("auto", "auto: bf16 or fp16 on CUDA", _PRECISIONS, resumable=True)
     gradient_clip_val: float | None = setting(None, "largest gradient norm", POSITIVE)
     log_every_n_steps: int = setting(20, "steps between logged losses", COUNT, resumable=True)
     enable_progress_bar: bool = setting(True, "show the progress bar", resumable=True)
@@ -58,10 +59,12 @@ class TrainerConfig:
 
 @dataclass
 class RecipeConfig:
-    batch_size: int | None = setting(None, "a device; null: 64, or 32 if pretrained", Interval(2))
+    batch_size: int | None = setting(
+        None, "a device; null: 64, 32 if pretrained, more on CUDA", Interval(2)
+    )
     optimizer: str = setting("muon", "Muon with AdamW, or Nesterov SGD", ("muon", "sgd"))
     learning_rate: float | None = setting(
-        None, "null: 0.01, or 0.0015 if pretrained; 0.1 suits sgd", POSITIVE
+        None, "null: 0.01, 0.0015 if pretrained, more on CUDA; 0.1 suits sgd", POSITIVE
     )
     momentum: float = setting(0.9, "the optimiser's momentum", BELOW_ONE)
     weight_decay: float = setting(0.05, "decoupled under muon; about 1e-4 suits sgd", SHARE)
@@ -104,7 +107,9 @@ class GAConfig:
     scoring_images: int | None = setting(
         None, "a child is scored on; null: up to 1,000", Interval(2)
     )
-    scoring_batch_size: int = setting(64, "images that share BatchNorm statistics", Interval(2))
+    scoring_batch_size: int | None = setting(
+        None, "images that share BatchNorm statistics; null: 64, more on CUDA", Interval(2)
+    )
     warmup: float | None = setting(None, "share of epochs before evolving; null: 0.3", BELOW_ONE)
     exploration: float | None = setting(None, "of later steps, on a random child; null: 1", SHARE)
     size_weight: float | None = setting(
@@ -212,7 +217,9 @@ class CompareConfig(RetrainConfig):
 class SearchStageConfig:
     """What the search of `run` does not share with its retraining."""
 
-    share: float | None = setting(None, "of the budget; null: 0.3, unless pretrained", FRACTION)
+    share: float | None = setting(
+        None, "of the budget; null: up to 0.3, unless pretrained", FRACTION
+    )
     max_epochs: int | None = setting(None, "null: as trainer.max_epochs", COUNT)
     limit_train_batches: int | None = setting(250, "most steps an epoch, with no budget", COUNT)
     recipe: RecipeConfig = section(

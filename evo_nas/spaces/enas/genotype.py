@@ -1,8 +1,9 @@
 """The ENAS space: its ops, its cost and its picture."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import nn
@@ -11,15 +12,18 @@ from evo_nas import storage
 from evo_nas.spaces.blocks import BlockGenotype, BlockSpace, CellGenotype, branches_of
 from evo_nas.spaces.cost import Cost, measured
 from evo_nas.spaces.enas.cells import ElasticBody, EnasCells, Reduction, loose_ends, reads_older
-from evo_nas.spaces.enas.shape import VALUES, Form, ShapedGenotype, form_of
+from evo_nas.spaces.enas.shape import VALUES, Form, ShapedGenotype, even_forms, form_of
 from evo_nas.spaces.ops import AveragePool, Ops, ReluConvNorm, SeparableConv, max_pool
 from evo_nas.spaces.skeleton import Skeleton
-from evo_nas.spaces.space import Genes, Layout, Need, Shape, Task
+from evo_nas.spaces.space import Genes, Layout, Need, Proxy, Shape, Space, Tactics, Task
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ELASTIC_DEPTH = 2
+# Weights that serve every form learn slowly. Forms differ enough for a race to tell them apart.
+_SHAPED = Tactics(race_share=0.6, fewest_lap_steps=40)
+_SHARE_OF_IMAGES = 0.15
 
 
 def _cells_of(genotype: Any) -> BlockGenotype:
@@ -41,6 +45,10 @@ class Enas(BlockSpace):
         "skip_connect": nn.Identity,
     }
 
+    @property
+    def tactics(self) -> Tactics:  # type: ignore[override]
+        return _SHAPED if self.shaped else Space.tactics
+
     def at(self, layout: Skeleton) -> Enas:
         return replace(self, shaped=layout.elastic)
 
@@ -53,6 +61,17 @@ class Enas(BlockSpace):
             return layouts
         return [replace(each, cells_per_stage=_ELASTIC_DEPTH, elastic=True) for each in layouts]
 
+    def proxies(
+        self, layout: Skeleton, channels: int = 0, cells_per_stage: int = 0, scale: float = 0
+    ) -> Sequence[Proxy]:
+        """A shrunk supernet misjudges the stride and the width, so an elastic one shrinks last."""
+        share = _SHARE_OF_IMAGES if layout.elastic else 1
+        proxies = super().proxies(layout, channels, cells_per_stage, scale)
+        return [proxy._replace(images=round(share * proxy.images)) for proxy in proxies]
+
+    def family(self, genes: Genes) -> Hashable:
+        return genes[-len(VALUES) :] if self.shaped else genes
+
     @property
     def choices(self) -> list[int]:
         return [*super().choices, *map(len, VALUES * self.shaped)]
@@ -63,12 +82,34 @@ class Enas(BlockSpace):
         cells = super().decode(genes[: -len(VALUES)])
         return ShapedGenotype(*cells, Form.decode(genes[-len(VALUES) :]))
 
-    def smallest(self, layout: Any) -> Genes:
-        """A chain of the cheapest op."""
+    def _chains(self, layout: Skeleton, weighted: int) -> Genes:
+        """Cells in which each block reads the last. So many have the cheapest op with weights."""
         shape = layout.stages()[0]
         costs = [measured(shape, op, shape[0]) for op in self.ops.values()]
-        chain = sum([(block + 1, costs.index(min(costs))) * 2 for block in range(self.blocks)], ())
-        return chain * 2 + (0,) * len(VALUES) * self.shaped
+        plain = costs.index(min(costs))
+        learning = costs.index(min((cost for cost in costs if cost.params), default=min(costs)))
+        blocks = (
+            (n, learning if n <= weighted else plain, n, plain) for n in range(1, self.blocks + 1)
+        )
+        return sum(blocks, ()) * 2
+
+    def smallest(self, layout: Any) -> Genes:
+        return self._chains(layout, 0) + (0,) * len(VALUES) * self.shaped
+
+    def founders(self, layout: Skeleton, fits: Callable[[Genes], bool]) -> list[Genes]:
+        """Under a limit, a random cell's many ops leave it too narrow. These have one or two."""
+        if not self.shaped:
+            return []
+
+        def capacity(genes: Genes) -> float:
+            return self.cost(layout, self.decode(genes)).capacity
+
+        chains = [self._chains(layout, weighted) for weighted in (1, 2)]
+        found = (
+            max(filter(fits, (cells + form for form in forms)), key=capacity, default=None)
+            for cells, forms in product(chains, even_forms())
+        )
+        return sorted(dict.fromkeys(filter(None, found)), key=capacity, reverse=True)
 
     def end_widths(self, layout: Skeleton, genotype: Any) -> tuple[int, int]:
         stages = form_of(genotype).stages(layout)

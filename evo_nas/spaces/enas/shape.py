@@ -1,8 +1,9 @@
 """Where a network spends its limit: the stem's stride, and each stage's depth and width."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import replace
+from itertools import chain, pairwise, product
 from typing import Annotated, Literal, NamedTuple, Self
 
 from annotated_types import Interval
@@ -14,6 +15,16 @@ from evo_nas.spaces.space import Shape
 _STRIDES, _DEPTHS, _WIDTHS = (2, 1), (0.0, 0.5, 1.0), (0.25, 0.5, 0.75, 1.0)
 # Each gene's values, from the cheapest up.
 VALUES = _STRIDES, *(_DEPTHS, _WIDTHS) * STAGES
+_USUAL_DEPTHS = (
+    (0, 0, 0),
+    (0, 1, 0),
+    (0, 1, 1),
+    (1, 1, 0),
+    (1, 1, 1),
+    (0, 2, 1),
+    (1, 2, 1),
+    (2, 2, 2),
+)
 
 type _Depth = Annotated[float, Interval(ge=0, le=1)]
 type _Width = Annotated[float, Interval(gt=0, le=1)]
@@ -49,6 +60,17 @@ class ShapedGenotype(NamedTuple):
 
 
 WHOLE = Form()
+
+
+def even_forms() -> Iterator[list[tuple[int, ...]]]:
+    """For each stride and each usual set of depths, the genes of widths that change gradually."""
+    widths = [
+        each
+        for each in product(range(len(_WIDTHS)), repeat=STAGES)
+        if all(abs(a - b) <= 1 for a, b in pairwise(each))
+    ]
+    for stride, depths in product(range(len(_STRIDES)), _USUAL_DEPTHS):
+        yield [(stride, *chain(*zip(depths, each, strict=True))) for each in widths]
 
 
 def form_of(genotype: object) -> Form:

@@ -28,7 +28,7 @@ def _conv_cost(conv: Conv, size: Size) -> dict[str, float]:
         "macs": weights * pixels,
         "layers": 1 + smooth,
         "values": conv.outputs * pixels * smooth,
-        "capacity": layer_capacity(weights * pixels, conv.outputs * pixels),
+        "capacity": layer_capacity(weights * pixels, conv.outputs * pixels, conv.outputs),
     }
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from evo_nas.spaces.pretrained.blocks import Activation, Block, Conv, Gate
 from evo_nas.spaces.slices import part
 
-ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[Activation, Callable[..., Tensor]] = {
     "none": lambda maps: maps,
     "relu": F.relu,
     "relu6": F.relu6,
@@ -48,6 +48,9 @@ class ConvLayer(nn.Module):
         else:
             gain, bias = part(norm.weight, conv.outputs), part(norm.bias, conv.outputs)
             maps = F.batch_norm(maps, None, None, gain, bias, training=True, eps=norm.eps)
+        # A new map costs more than the activation does. Only a gradient needs the old one.
+        if conv.activation != "none" and (conv.activation == "relu" or not maps.requires_grad):
+            return ACTIVATIONS[conv.activation](maps, inplace=True)
         return ACTIVATIONS[conv.activation](maps)
 
 

@@ -1,5 +1,6 @@
 """The supernet, and the stand-alone child that is taken from it."""
 
+import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ from evo_nas.spaces.pretrained.importance import sort_block, sort_last_block
 from evo_nas.spaces.pretrained.layers import BlockLayer, ConvLayer, Normalise
 from evo_nas.spaces.slices import part
 
-_FEWEST_TRAINED_BLOCKS = 3
+_FEWEST_TRAINED_BLOCKS, _PIXELS_IN_CACHE = 3, 2**17
 # Muon's rate suits weights of this root mean square. Backbones differ fourfold in theirs.
 _USUAL_WEIGHT, _HEAD_RATE = 0.0286, 3.0
 
@@ -76,6 +77,7 @@ class _Inherited(Network):
 class Child(_Inherited):
     def build(self) -> None:
         super().build()
+        self.frozen: list[int] = []
         self.plan = self.genotype.blocks(self.backbone)
         self.blocks = nn.ModuleDict(
             {str(at): BlockLayer(block, False) for at, block in self.plan.items()}
@@ -83,10 +85,19 @@ class Child(_Inherited):
         self.classifier = nn.Linear(self.genotype.features(self.backbone), self.layout.classes)
 
     def features(self, images: Tensor) -> Tensor:
-        maps = self.normalise(resized(images, self.genotype.size))
-        for at, block in self.plan.items():
-            maps = self.blocks[str(at)](maps, block)
-        return _pooled(maps)
+        def through(maps: Tensor, places: Iterable[int]) -> Tensor:
+            for at in places:
+                maps = self.blocks[str(at)](maps, self.plan[at])
+            return maps
+
+        maps, places = resized(images, self.genotype.size), [*self.plan]
+        # The frozen blocks have the largest maps and no batch statistics, so a few images at a time
+        # can pass through them within a CPU's cache.
+        if self.frozen and self.training and maps.is_cpu and not torch.compiler.is_compiling():
+            parts = maps.split(max(1, _PIXELS_IN_CACHE // math.prod(self.genotype.size)))
+            maps = torch.cat([through(self.normalise(part), self.frozen) for part in parts])
+            return _pooled(through(maps, places[len(self.frozen) :]))
+        return _pooled(through(self.normalise(maps), places))
 
     def classify_each(self, maps: Tensor, genotypes: Sequence[Any]) -> Iterator[Tensor]:
         yield self.classifier(self.dropout(self.features(maps)))
@@ -94,11 +105,13 @@ class Child(_Inherited):
     def freeze(self) -> None:
         early = [at for at in [*self.plan][:-_FEWEST_TRAINED_BLOCKS] if at < self.backbone.early]
         self._freeze(self.blocks[str(at)] for at in early)
+        self.frozen = early
 
 
 class Supernet(_Inherited):
     """Always normalises by the batch's own statistics."""
 
+    has_fixed_shapes = False
     # Makes a finalist from the backbone's own weights. Shared training gives it no better a start.
     prepare: Callable[[PretrainedGenotype], Child] | None = None
 

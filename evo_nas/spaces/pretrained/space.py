@@ -35,6 +35,7 @@ from evo_nas.spaces.space import (
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from onnx import ModelProto
 
 SMALL, LARGE = "mobilenetv3_small_100.lamb_in1k", "mobilenetv3_large_100.ra_in1k"
 # Limits at or above which most of the large backbone fits. Below them its parts lose to the small.
@@ -84,15 +85,16 @@ class Pretrained(Space):
         recipe={"batch_size": 32, "learning_rate": 1.5e-3, "shift": 0.0, "crop": 0.8}
         | dict.fromkeys(("drop_path", "dropout", "cutout"), 0.0),
         ga={"warmup": 0.0, "exploration": 0.0, "baselines": 6},
-        search_shares=(0.12, 0.5),
+        search_shares=(0.12, 0.4),
         race_share=0.75,
         fewest_lap_steps=50,
         retraining=(5, 150),
-        size_exponent=0.2,
+        size_exponent=0.25,
         ordered_genes=True,
         front_from_race=True,
         accelerated=False,
-        timed_networks=7,
+        quick_timing=True,
+        passes_at_full_rate=10,
         side=224,
     )
 
@@ -160,6 +162,12 @@ class Pretrained(Space):
     def input_shape(self, layout: Source, genotype: PretrainedGenotype) -> Shape:
         return layout.input_shape[0], *genotype.size
 
+    def timing_model(self, layout: Source, genotype: PretrainedGenotype) -> ModelProto:
+        from evo_nas.spaces.pretrained.timing import timing_model
+
+        blocks = [*genotype.blocks(layout.backbone).values()]
+        return timing_model(blocks, self.input_shape(layout, genotype), layout.classes)
+
     def network(self, layout: Source, genotype: Any = None) -> Network:
         return (Supernet if genotype is None else Child)(layout, self.at(layout), genotype)
 
@@ -174,8 +182,8 @@ class Pretrained(Space):
         """Its size and its last block."""
         return genes[:2]
 
-    def founders(self, fits: Callable[[Genes], bool]) -> list[Genes]:
-        genes, layout = self._genes, self.layout
+    def founders(self, layout: Source, fits: Callable[[Genes], bool]) -> list[Genes]:
+        genes = layout.genes
         found = genes.deepest_within(lambda genotype: fits(genes.encode(genotype)))
         if genes.whole in found:
             found += genes.simple_rules(genes.whole[0])["last blocks cut"][1:4]
