@@ -155,7 +155,6 @@ class GeneticSearch(Callback):
             return
         with trainer.precision_plugin.forward_context():
             pl_module.history[-1].update(self._run_generation(pl_module))
-        pl_module.best_genes = list(self.members[0])
         is_due = trainer.current_epoch + 1 >= self.give_up_after * max(1, trainer.max_epochs or 0)
         if is_due and not self.has_learned:
             trainer.should_stop = self.gave_up = True
@@ -198,6 +197,7 @@ class GeneticSearch(Callback):
         fitness = fitness[survivors][fitness[survivors].isfinite()]
         if not len(fitness):
             raise TrainingError(ALL_NAN)
+        module.best_genes = list(members[survivors[0]])
         on_subset = on_everything = scores.accuracy[survivors[0]]
         if len(subset) < len(everything):
             on_everything = self._score(module, [members[survivors[0]]], everything).accuracy

@@ -176,7 +176,7 @@ class FinalRound:
         clock = _Timekeeper(candidates)
         # No time is spent on racing those that the fittest shows to be too slow.
         clock.first_allowed(ranked)
-        guests = [*rules][: finalists // 2 - 1 if finalists > 2 else 0]
+        guests = [*rules][: max(0, finalists // 2 - bool(candidates.limits))]
         hopeful = (genes for genes in ranked if genes not in guests and clock.is_hopeful(genes))
         if len(field := [*itertools.islice(hopeful, finalists - len(guests)), *guests]) > 1:
             laps = race.lap_steps(finalists, steps)

@@ -107,5 +107,5 @@ def write_scores(folder: Path, search: GeneticSearch) -> None:
     for number, index in enumerate(pareto_front(costs, scores), 1):
         rows[index]["pareto"] = f"point_{number:02}.json"
         architectures[index].save(folder / "pareto" / rows[index]["pareto"])
-    columns = dict.fromkeys(max(rows, key=len), "")
+    columns = {name: "" for row in sorted(rows, key=len, reverse=True) for name in row}
     storage.write_csv(folder / "scores.csv", [columns | row for row in rows])

@@ -59,7 +59,7 @@ class Candidates:
         return self.architecture(genes).full_cost().params
 
     def capacity(self, genes: Sequence[int]) -> float:
-        return self.architecture(genes).full_cost().capacity
+        return self.space.capacity(self.layout, self.space.decode(genes))
 
     @cached_property
     def _timed(self) -> list[Architecture]:

@@ -18,36 +18,36 @@ _NARROW = 64
 class Cost(NamedTuple):
     """`values` and `layers` stand for memory traffic and for the number of calls.
 
-    `capacity` is the sum of `layer_capacity` over the layers that have weights.
+    `worth` is the sum of `_worth` over the layers that have weights.
     """
 
     params: int
     macs: int
     values: int
     layers: int
-    capacity: float
+    worth: float = 0.0
 
 
-def layer_capacity(macs: int, values: int, channels: int) -> float:
+def _worth(macs: int, values: int, channels: int) -> float:
     """What a layer may learn, from its work and its outputs.
 
-    The root gives diminishing returns, so that two layers count for more than one twice as large.
+    The roots give diminishing returns, so that two layers count for more than one twice as large.
     That stops where they would be so narrow as to lose what passes through them.
     """
-    return (macs * values) ** 0.25 * min(1, channels / _NARROW) ** 1.5
+    return macs**0.5 * values**0.25 * min(1, channels / _NARROW)
 
 
 @lru_cache(maxsize=2**16)
 def measured(shape: tuple[int, ...], build: Callable[..., nn.Module], *arguments: Any) -> Cost:
     """Of `build(*arguments)`, on one input of this shape."""
     sizes: list[int] = []
-    capacities: list[float] = []
+    worths: list[float] = []
 
     def count(module: nn.Module, inputs: Any, output: Any) -> None:
         sizes.extend([output.numel()] if isinstance(output, Tensor) else [])
         if isinstance(module, nn.Conv2d | nn.Linear):
             values, channels = output.numel(), len(module.weight)
-            capacities.append(layer_capacity(values * module.weight[0].numel(), values, channels))
+            worths.append(_worth(values * module.weight[0].numel(), values, channels))
 
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         module = build(*arguments).eval()
@@ -57,15 +57,15 @@ def measured(shape: tuple[int, ...], build: Callable[..., nn.Module], *arguments
         with FlopCounterMode(display=False) as counter:
             module(torch.zeros(1, *shape))
     params = sum(weight.numel() for weight in module.parameters())
-    return Cost(params, counter.get_total_flops() // 2, sum(sizes), len(sizes), sum(capacities))
+    return Cost(params, counter.get_total_flops() // 2, sum(sizes), len(sizes), sum(worths))
 
 
 def total(parts: Iterable[tuple[int, Cost]]) -> Cost:
     """Of so many copies of each part."""
     params = macs = values = layers = 0
-    capacity = 0.0
+    worth = 0.0
     for copies, cost in parts:
         params, macs = params + copies * cost.params, macs + copies * cost.macs
         values, layers = values + copies * cost.values, layers + copies * cost.layers
-        capacity += copies * cost.capacity
-    return Cost(params, macs, values, layers, capacity)
+        worth += copies * cost.worth
+    return Cost(params, macs, values, layers, worth)

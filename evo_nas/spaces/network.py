@@ -100,7 +100,7 @@ class Network(nn.Module):
         From random weights each op would mix the channels in a way of its own, and a layer could
         learn little that holds for all the children that may feed it.
         """
-        for module in self.modules():
+        for module in () if self.space.tactics.residual_ops else self.modules():
             if isinstance(module, Choices):
                 module.start_near_identity()
         return self

@@ -71,9 +71,9 @@ class Skeleton(Layout):
         size = f"{'up to ' * self.elastic}{counted(self.channels, 'channel')} and {cells} a stage"
         return f"{size}, {super().describe()}"
 
-    def stages(self) -> list[Shape]:
+    def stages(self, more_stride: int = 1) -> list[Shape]:
         """The shape of each stage's maps."""
-        (_, height, width), stride = self.input_shape, self.stem_stride
+        (_, height, width), stride = self.input_shape, self.stem_stride * more_stride
         return [
             (self.channels << n, -(-height // (stride << n)), -(-width // (stride << n)))
             for n in range(STAGES)

@@ -100,6 +100,8 @@ class Tactics:
     ordered_genes: bool = False
     # A little training says so much more than shared weights do that the front is taken on it.
     front_from_race: bool = False
+    # Its ops are added to their input, so starting them near the identity would only slow them.
+    residual_ops: bool = False
     # The CPU kernels know enough of its layers to be of use.
     accelerated: bool = True
     # `timing_model` takes milliseconds, not an export's seconds, so more networks are timed.
@@ -160,6 +162,14 @@ class Space(ABC):
     def cost(self, layout: Any, genotype: Any) -> Cost:
         """Building a network takes milliseconds, so a large space does better to sum its parts."""
         return measured(self.input_shape(layout, genotype), self.network, layout, genotype)
+
+    def capacity(self, layout: Any, genotype: Any) -> float:
+        """The search's prior: of two children that score alike, the one with more trains further.
+
+        It rises with the work done, and with how evenly the layers share that.
+        """
+        cost = self.cost(layout, genotype)
+        return max(1.0, cost.worth * cost.macs**0.5)
 
     def timing_model(self, layout: Any, genotype: Any) -> ModelProto:
         """An ONNX model that takes as long as the exported child will."""

@@ -35,10 +35,11 @@ def main() -> None:
     search, candidates = found.search, found.search.candidates
     table = table[table["genes"].notna()]
     table = table[[*map(candidates.fits, table["genes"])]]
-    costs = {name: [] for name in ("params", "macs", "capacity")}
-    for genes in table["genes"]:
-        for name, values in costs.items():
-            values.append(getattr(candidates.architecture(genes).full_cost(), name))
+    costs = {
+        "params": [*map(candidates.params, table["genes"])],
+        "macs": [candidates.architecture(genes).cost()["macs"] for genes in table["genes"]],
+        "capacity": [*map(candidates.capacity, table["genes"])],
+    }
     table, truth = table.assign(**costs), table["test_accuracy"]
 
     sample = table.sample(NETWORKS, random_state=0)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.stats import binomtest
 
-from evo_nas.deploy.calibration import calibration_error, fit_temperature
+from evo_nas.deploy.calibration import balancing_offsets, calibration_error, fit_temperature
 from evo_nas.deploy.recall import Alarm
 from evo_nas.training.intervals import mean_of, share_of
 
@@ -67,3 +67,12 @@ def test_classes_that_lie_apart_are_parted_in_the_gap():
     labels = torch.arange(200) % 2
     held, new = (8 * torch.eye(2)[labels] + 0.3 * torch.randn(200, 2) for _ in range(2))
     assert Alarm.fit(0.8, [1], held, labels, torch.arange(200)).flags(new).equal(labels == 1)
+
+
+@pytest.mark.parametrize("lean", [0.0, 0.5, 1.0])
+def test_offsets_take_back_as_much_as_a_model_leans_to_common_classes(lean):
+    counts = torch.tensor([4000, 400, 200])
+    labels = torch.arange(3).repeat_interleave(counts)
+    fair = 1.5 * (1.5 * torch.eye(3)[labels] + torch.randn(len(labels), 3))
+    offsets = balancing_offsets(fair + lean * counts.log(), labels, counts)
+    assert float(offsets[2] - offsets[0]) == pytest.approx(lean * np.log(20), abs=0.4)

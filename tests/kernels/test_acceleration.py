@@ -112,7 +112,7 @@ def test_hooks_and_counters_see_real_tensors(genotypes):
     with FlopCounterMode(display=False) as counter:
         accelerated(images)
     assert counter.get_total_flops() == 16 * Enas(3).cost(SKELETON, network.genotype).macs
-    network.body.cells[1].norm.register_forward_hook(lambda *call: seen.append(type(call[2])))
+    network.body.cells["1"].norm.register_forward_hook(lambda *call: seen.append(type(call[2])))
     accelerated(images)
     assert seen == [torch.Tensor]
 

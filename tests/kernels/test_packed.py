@@ -58,6 +58,10 @@ def dense(maps, weight, stride=1):
     return F.conv2d(maps, weight, None, stride, 1)
 
 
+def depthwise(maps, filters, stride=1):
+    return F.conv2d(maps, filters, None, stride, filters.shape[2] // 2, 1, len(filters))
+
+
 def joined(parts, weights):
     return F.conv2d(F.relu(torch.cat(parts, 1)), torch.cat(weights, 1))
 
@@ -91,6 +95,12 @@ OPS = {
     "separable, of maps read twice": lambda w, x, y, keep: (
         w.separable(z := w.last_norm(F.conv2d(x, w.square))) + w.half(z, 5, w.last_norm) + z * keep
     ),
+    "depthwise alone": lambda w, x, y, keep: w.norm(depthwise(F.relu(x), w.large)) * keep + y,
+    "depthwise, stride 2": lambda w, x, y, keep: w.norm(depthwise(x + y, w.small, 2)),
+    "inverted block": lambda w, x, y, keep: w.last_norm(
+        depthwise(F.relu(w.norm(F.conv2d(x, w.square))), w.large, 2)
+    ),
+    "pointwise, stride 2": lambda w, x, y, keep: w.wide_norm(F.conv2d(x, w.tall, None, 2)),
     "halve": lambda w, x, y, keep: halve(x),
     "pointwise, widening": lambda w, x, y, keep: w.wide_norm(F.conv2d(x, w.tall)),
     "pointwise, merged": lambda w, x, y, keep: w.norm(F.conv2d(x, w.square)) * keep + y,

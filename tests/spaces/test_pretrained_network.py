@@ -218,6 +218,16 @@ def test_sizes_follow_the_images_proportions():
     assert sizes_for(10, 1000, [64]) == ((48, 88),)
 
 
+def work_of(model):
+    """Each operation, with the shapes of the constants that it multiplies by."""
+    shapes = {each.name: tuple(each.dims) for each in model.graph.initializer}
+    return [
+        (node.op_type, shapes.get(node.input[1]) if node.op_type in ("Conv", "Gemm") else None)
+        for node in model.graph.node
+        if node.op_type not in ("Identity", "Shape", "Concat")
+    ]
+
+
 def test_torch_exports_a_lean_graph(mobilenet):
     space = GeneMap(mobilenet.backbone, SIZES)
     images = pictures(16, 1)
@@ -227,6 +237,8 @@ def test_torch_exports_a_lean_graph(mobilenet):
     assert not {"BatchNormalization", "Resize", "Transpose"} & {
         node.op_type for node in model.graph.node
     }
+    timed = Pretrained().timing_model(replace(child.layout, input_shape=(1, 9, 9)), child.genotype)
+    assert run(timed, images[:3]).isfinite().all() and work_of(timed) == work_of(model)
 
 
 def test_repair_brings_a_cut_child_nearer_to_the_backbone(mobilenet):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _ELASTIC_DEPTH = 2
 # Weights that serve every form learn slowly. Forms differ enough for a race to tell them apart.
-_SHAPED = Tactics(race_share=0.6, fewest_lap_steps=40)
+_SHAPED = Tactics(race_share=0.6, fewest_lap_steps=40, residual_ops=True)
 _SHARE_OF_IMAGES = 0.15
 
 
@@ -102,7 +102,7 @@ class Enas(BlockSpace):
             return []
 
         def capacity(genes: Genes) -> float:
-            return self.cost(layout, self.decode(genes)).capacity
+            return self.capacity(layout, self.decode(genes))
 
         chains = [self._chains(layout, weighted) for weighted in (1, 2)]
         found = (

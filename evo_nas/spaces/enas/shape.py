@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from copy import replace
 from itertools import chain, pairwise, product
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -44,11 +43,10 @@ class Form(NamedTuple):
 
     def stages(self, skeleton: Skeleton) -> list[tuple[Shape, int]]:
         """The shape of each stage's maps, and its number of normal cells."""
-        strided = replace(skeleton, stem_stride=skeleton.stem_stride * self.stem_stride)
         return [
             ((math.ceil(width * channels), *sides), math.ceil(depth * skeleton.cells_per_stage))  # type: ignore[misc]
             for (channels, *sides), depth, width in zip(
-                strided.stages(), self.depths, self.widths, strict=True
+                skeleton.stages(self.stem_stride), self.depths, self.widths, strict=True
             )
         ]
 

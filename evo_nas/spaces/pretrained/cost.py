@@ -6,9 +6,8 @@ gate or a pooling which it cannot fuse. With the multiply-adds, they foretell la
 
 import math
 from collections import Counter
-from typing import Any
 
-from evo_nas.spaces.cost import Cost, layer_capacity
+from evo_nas.spaces.cost import Cost
 from evo_nas.spaces.pretrained.blocks import SMOOTH, Backbone, Conv
 from evo_nas.spaces.pretrained.genotype import PretrainedGenotype, Size
 
@@ -19,7 +18,7 @@ def _strided(size: Size, stride: int) -> Size:
     return -(-size[0] // stride), -(-size[1] // stride)
 
 
-def _conv_cost(conv: Conv, size: Size) -> dict[str, float]:
+def _conv_cost(conv: Conv, size: Size) -> dict[str, int]:
     """`size` is that of the output."""
     weights, pixels = math.prod(conv.weight_shape), math.prod(size)
     smooth = conv.activation in SMOOTH
@@ -28,13 +27,12 @@ def _conv_cost(conv: Conv, size: Size) -> dict[str, float]:
         "macs": weights * pixels,
         "layers": 1 + smooth,
         "values": conv.outputs * pixels * smooth,
-        "capacity": layer_capacity(weights * pixels, conv.outputs * pixels, conv.outputs),
     }
 
 
 def cost_of(backbone: Backbone, genotype: PretrainedGenotype, classes: int) -> Cost:
     features, size = genotype.features(backbone), genotype.size
-    total: Any = Counter(params=(features + 1) * classes, macs=features * classes)
+    total = Counter(params=(features + 1) * classes, macs=features * classes)
     for block in genotype.blocks(backbone).values():
         for conv in block.convs:
             before, size = size, _strided(size, conv.stride)

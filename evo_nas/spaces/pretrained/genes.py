@@ -62,6 +62,16 @@ class GeneMap:
     def smallest(self) -> Genes:
         return self.canonical([0] * len(self.choices))
 
+    @property
+    def local(self) -> Genes:
+        """With no gates and no last stage, so that no feature sees the whole image.
+
+        Where a class is a small mark, the whole backbone learns the rest of each image by heart.
+        """
+        halving = max(at for at, block in enumerate(self.backbone.blocks) if block.stride > 1)
+        end = max((n for n, at in enumerate(self.ends) if at <= halving), default=0)
+        return self.even(len(self.sizes) - 1, end, gates=False)
+
     def decode(self, genes: Sequence[int]) -> PretrainedGenotype:
         size, end, *rest = genes
         chosen = {at: self.loci[at][gene] for at, gene in zip(self.loci, rest, strict=True)}

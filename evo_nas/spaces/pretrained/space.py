@@ -85,11 +85,11 @@ class Pretrained(Space):
         recipe={"batch_size": 32, "learning_rate": 1.5e-3, "shift": 0.0, "crop": 0.8}
         | dict.fromkeys(("drop_path", "dropout", "cutout"), 0.0),
         ga={"warmup": 0.0, "exploration": 0.0, "baselines": 6},
-        search_shares=(0.12, 0.4),
+        search_shares=(0.2, 0.4),
         race_share=0.75,
         fewest_lap_steps=50,
         retraining=(5, 150),
-        size_exponent=0.25,
+        size_exponent=0.08,
         ordered_genes=True,
         front_from_race=True,
         accelerated=False,
@@ -159,6 +159,10 @@ class Pretrained(Space):
     def cost(self, layout: Source, genotype: PretrainedGenotype) -> Cost:
         return _cost(layout, genotype)
 
+    def capacity(self, layout: Source, genotype: PretrainedGenotype) -> float:
+        """What a child keeps of the backbone's knowledge lies in its weights."""
+        return _cost(layout, genotype).params
+
     def input_shape(self, layout: Source, genotype: PretrainedGenotype) -> Shape:
         return layout.input_shape[0], *genotype.size
 
@@ -198,7 +202,7 @@ class Pretrained(Space):
         """Each goes from the whole backbone, at about 128 pixels, as far as the limits need."""
         genes = self._genes
         if fits(genes.whole):
-            return {"whole backbone": genes.whole}
+            return {"local features": genes.local, "whole backbone": genes.whole}
         size = min(
             range(len(genes.sizes)),
             key=lambda n: abs(genes.sizes[n][0] * genes.sizes[n][1] - 128**2),

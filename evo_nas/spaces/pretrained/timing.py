@@ -77,12 +77,12 @@ def timing_model(blocks: list[Block], input_shape: Shape, classes: int) -> Model
     logits = graph.node(
         "Gemm", rows, graph.weight(classes, features), graph.weight(classes), transB=1
     )
-    ends = (
+    inputs, outputs = (
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])]
         for name, shape in ((INPUT, input_shape), (logits, [classes]))
     )
     return helper.make_model(
-        helper.make_graph(graph.nodes, "timing", *ends, graph.constants),
+        helper.make_graph(graph.nodes, "timing", inputs, outputs, graph.constants),
         ir_version=IR_VERSION,
         opset_imports=[helper.make_opsetid("", OPSET)],
     )
