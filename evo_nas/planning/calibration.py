@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -28,8 +28,9 @@ class Speed(NamedTuple):
     image_seconds: float
 
 
+@hardware.tuned_convolutions(True)
 def _typical_seconds(work: Callable[[], Tensor]) -> float:
-    # The first call compiles kernels and claims memory. item() waits for a GPU to finish.
+    # The first call starts CUDA, compiles kernels and claims memory. item() waits for a GPU.
     work().item()
     times: list[float] = []
     while len(times) < (_MOST_REPEATS if sum(times) < _SECONDS_A_TIMING else _FEWEST_REPEATS):
@@ -54,6 +55,7 @@ class Machine:
     recipe: Mapping[str, Any]
     elapsed: Callable[[], float]
     open_settings: frozenset[str] = frozenset()
+    steps_timed: dict[tuple[Architecture, int], float] = field(default_factory=dict)
 
     def _growth(self, architecture: Architecture, most_images: float, kept: int) -> int:
         """The multiple of a usual batch for this device. A pass keeps each map `kept` times."""
@@ -88,23 +90,27 @@ class Machine:
     def steps_per_pass(self, images: int) -> int:
         return max(1, images // (self.batch_size * self.ranks))
 
-    def speed_of(self, architecture: Architecture, scoring_batch_size: int | None = None) -> Speed:
-        """It trains a throwaway copy on noise, and leaves every random state alone."""
-        scored = scoring_batch_size or self.batch_size
+    def _throwaway(self, architecture: Architecture, count: int) -> tuple[TrainingModule, Tensor]:
+        """With so many images of noise. It leaves every random state alone."""
         with seeded_weights(0):
             module = TrainingModule(architecture.build().to(self.device), **self.recipe)
-            images = torch.rand(max(scored, self.batch_size), *architecture.input_shape).to(
-                self.device
-            )
-        labels = torch.arange(self.batch_size, device=self.device) % architecture.layout.classes
-        stepper = Stepper(module, self.precision)
+            return module, torch.rand(count, *architecture.input_shape).to(self.device)
 
-        def step() -> Tensor:
-            stepper.step((images[: self.batch_size], labels))
-            return next(module.parameters()).sum()
+    def step_seconds(self, architecture: Architecture) -> float:
+        if (key := (architecture, self.batch_size)) not in self.steps_timed:
+            module, images = self._throwaway(architecture, self.batch_size)
+            labels = torch.arange(len(images), device=self.device) % architecture.layout.classes
+            stepper = Stepper(module, self.precision)
 
-        with hardware.tuned_convolutions(True):
-            step_seconds = _typical_seconds(step)
-            with torch.no_grad(), hardware.autocast(self.device, self.precision):
-                seconds = _typical_seconds(lambda: module.logits(images[:scored], None).sum())
-        return Speed(step_seconds, seconds / scored)
+            def step() -> Tensor:
+                stepper.step((images, labels))
+                return next(module.parameters()).sum()
+
+            self.steps_timed[key] = _typical_seconds(step)
+        return self.steps_timed[key]
+
+    def speed_of(self, architecture: Architecture, scoring_batch_size: int | None = None) -> Speed:
+        module, images = self._throwaway(architecture, scoring_batch_size or self.batch_size)
+        with torch.no_grad(), hardware.autocast(self.device, self.precision):
+            seconds = _typical_seconds(lambda: module.logits(images, None).sum())
+        return Speed(self.step_seconds(architecture), seconds / len(images))

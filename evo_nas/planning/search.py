@@ -55,12 +55,17 @@ def final_size(
     # A latency limit would have networks timed at every size.
     counted = {name: cap for name, cap in allowed.limits.items() if name != "latency_ms"}
     rungs = [each for each in layouts[: layouts.index(chosen.layout)] if each.is_round]
+    seconds_a_mac = math.inf
     for lower, layout in zip(rungs, [*rungs[1:], chosen.layout], strict=False):
         typical = typical_network(replace(allowed, layout=layout, limits=counted))
         suited = machine.suited_to(typical, trained)
         needed = max(passes * suited.steps_per_pass(trained), steps)
-        if suited.speed_of(typical).step_seconds > seconds / needed:
-            return replace(allowed, layout=lower)
+        macs = suited.batch_size * typical.full_cost().macs
+        # A larger network is no slower for its work, so it is timed only if it may not fit.
+        if seconds_a_mac * macs > seconds / needed:
+            if (step := suited.step_seconds(typical)) > seconds / needed:
+                return replace(allowed, layout=lower)
+            seconds_a_mac = step / macs
     return chosen
 
 
@@ -69,7 +74,7 @@ def share_worth_searching(
 ) -> float:
     """Of the search's time. While retraining is short of passes, they gain more than searching."""
     machine = machine.suited_to(typical := typical_network(candidates), trained)
-    a_pass = machine.speed_of(typical).step_seconds * machine.steps_per_pass(trained)
+    a_pass = machine.step_seconds(typical) * machine.steps_per_pass(trained)
     enough = _TIMES_FOR_A_FULL_SEARCH * candidates.space.tactics.retraining[0] * a_pass
     return min(1.0, max(_SHORTEST_SEARCH, retraining_seconds / enough))
 

@@ -31,7 +31,6 @@ from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.space import Genes, Space
 
 MOST_SCORING_IMAGES = 1000
-_SHARE_NEAR_FOUNDERS = 0.5
 _FIGURES = ("fitness/", "population/", "best_accuracy/", "op_share/")
 
 
@@ -112,8 +111,7 @@ class GeneticSearch(Callback):
 
     def _random(self, generator: Generator) -> Sequence[int]:
         """Steps on children far below the limits would teach little about the winner."""
-        near = 1 if self.candidates.founders else _SHARE_NEAR_FOUNDERS
-        if self.focus > 1 and torch.rand((), generator=generator) < near:
+        if self.focus > 1 and self.candidates.founders:
             return self._founders.sample(generator).tolist()
         return self.candidates.draw(generator, self.focus)
 

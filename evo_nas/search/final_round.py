@@ -128,6 +128,12 @@ class FinalRound:
         last = self._score(runners[order[0]].module.network, [field[order[0]]])
         return [field[index] for index in order], last
 
+    def _mixed(self, ranked: list[Genes]) -> list[Genes]:
+        """Shared weights have favourites, so every second finalist is there for another reason."""
+        if not (founders := [*filter(ranked.__contains__, self.judge.candidates.founders)]):
+            return race.varied(ranked)
+        return [*dict.fromkeys([*itertools.chain(*zip(founders, ranked, strict=False)), *ranked])]
+
     def run(
         self,
         members: list[Genes],
@@ -171,8 +177,7 @@ class FinalRound:
         if not finalists:
             ranked = [*filter(ranked.__contains__, members), *ranked]
         else:
-            ranked = ranked if candidates.founders else race.varied(ranked)
-            ranked = by_family(ranked, candidates.space.family)
+            ranked = by_family(self._mixed(ranked), candidates.space.family)
         clock = _Timekeeper(candidates)
         # No time is spent on racing those that the fittest shows to be too slow.
         clock.first_allowed(ranked)

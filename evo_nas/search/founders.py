@@ -28,7 +28,7 @@ def found_population(
     """The space's own founders, or else roomy ones, and random ones. Offspring keep the limits."""
     drawn = candidates.distinct(size, generator, focus)
     if focus > 1 and not candidates.founders:
-        drawn[:0] = [candidates.roomy(generator, focus) for _ in range(size * 2 // 3)]
+        drawn[:0] = [candidates.roomy(generator, focus) for _ in range(size // 2)]
     founders = [*dict.fromkeys([*candidates.founders, *drawn])][:size]
     choices = candidates.choices
     tournament = partial(tournament_selection, size=tournament_size)

@@ -17,7 +17,8 @@ from evo_nas.training.acceleration import Accelerated
 # Of a child's place in the list, its logits for all the images, and their labels.
 type OwnScore = Callable[[int, Tensor, Tensor], float]
 
-_STANDARD_ERRORS = 3
+# Standard errors.
+_ERRORS_FOR_ONE, _ERRORS_FOR_MANY = 2, 3
 
 
 class Scores(NamedTuple):
@@ -47,7 +48,8 @@ def beats_a_guess(scores: Scores, labels: Tensor, balanced: bool) -> bool:
     weights = image_weights(labels, balanced)
     shares, images = labels.bincount(weights) / len(labels), len(labels) / weights.square().mean()
     guess, likelihood = shares.max(), shares.xlogy(shares).sum().exp()
-    by_far = scores.accuracy > guess + _STANDARD_ERRORS * (guess * (1 - guess) / images).sqrt()
+    errors = _ERRORS_FOR_MANY if len(scores.accuracy) > 1 else _ERRORS_FOR_ONE
+    by_far = scores.accuracy > guess + errors * (guess * (1 - guess) / images).sqrt()
     # On a handful of images, a gain of under one nat in all is luck.
     likelier = scores.likelihood > likelihood * (1 / images).exp().clamp(min=1.01)
     return bool((by_far | (scores.accuracy > guess) & likelier).any())

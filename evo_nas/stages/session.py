@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,13 +49,15 @@ class Session:
     space: Space
     balanced: bool
     inner: bool = False
+    steps_timed: dict[Any, float] = field(default_factory=dict)
 
     @property
     def elapsed(self) -> float:
         return time.perf_counter() - self.started
 
     def inner_stage(self, from_now: bool = True) -> Session:
-        return replace(self, inner=True, started=time.perf_counter() if from_now else self.started)
+        started = time.perf_counter() if from_now else self.started
+        return replace(self, inner=True, started=started, steps_timed={})
 
     def _recipe(self, config: TrainingConfig) -> dict[str, Any]:
         given = {key: value for key, value in vars(config.recipe).items() if value is not None}
@@ -84,6 +86,7 @@ class Session:
             self.module_options(config),
             lambda: self.elapsed,
             frozenset(key for key, value in vars(config.recipe).items() if value is None),
+            self.steps_timed,
         )
 
     def candidates(

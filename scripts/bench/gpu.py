@@ -22,6 +22,7 @@ from unittest import mock
 import numpy as np
 import retrain_speed
 import supernet_speed
+import timm
 import torch
 from sklearn.datasets import load_digits
 from sklearn.neural_network import BernoulliRBM
@@ -29,14 +30,22 @@ from timing import seconds_of
 
 from evo_nas import EDL, api
 from evo_nas.config.schema import EvolveConfig
+from evo_nas.hardware import autocast, choose_precision, tuned_convolutions
 from evo_nas.neuroevolution.tasks import parity_task
+from evo_nas.seeding import generator_for
+from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.darts import Darts
 from evo_nas.spaces.enas.genotype import Enas
 from evo_nas.spaces.nasbench201 import NasBench201
-from evo_nas.spaces.network import Network
+from evo_nas.spaces.nasbench_macro import NasBenchMacro
+from evo_nas.spaces.pretrained.backbone import describe
+from evo_nas.spaces.pretrained.space import SMALL, Pretrained, Source
+from evo_nas.spaces.skeleton import Skeleton
 from evo_nas.stages.evolve import evolve
 from evo_nas.training.compiling import compile_ops
 from evo_nas.training.module import TrainingModule
+from evo_nas.training.steps import Stepper
 
 # No row may take more than this share of the time, unless it is the last.
 SHARE_FOR_A_ROW, SECONDS_TO_STOP = 0.3, 15
@@ -47,10 +56,34 @@ def within(name: str, difference: float, tolerance: float) -> str:
     return f"{name} {difference:.2g}, within {tolerance}"
 
 
-def check_supernet(device: str, space: Any, compiled: bool = False) -> str:
+def pretrained_child(side: int) -> Architecture:
+    """The whole of MobileNetV3-small. Its weights are random, so nothing is downloaded."""
+    backbone, _ = describe(timm.create_model(SMALL), SMALL)
+    layout = Source(SMALL, ((side, side),), (3, side, side), 10, backbone)
+    return Candidates(Pretrained(), layout).architecture(layout.genes.whole)
+
+
+def shaped_child() -> Architecture:
+    free = Candidates(Enas(), Skeleton(16, 2, 1, (3, 16, 16), 10, elastic=True))
+    return free.architecture(free.draw(generator_for(0, "bench"), 4))
+
+
+def check_spaces(device: str) -> str:
+    """In one row, since starting a process and CUDA takes longer than a check."""
+    cells = Enas(), NasBench201(), NasBenchMacro(), Darts()
+    children = {space.name: retrain_speed.random_network(space, 8, 1, 16) for space in cells}
+    children |= {"enas with its shape": shaped_child(), "pretrained": pretrained_child(64)}
+    return "; ".join(check_supernet(device, *each) for each in children.items())
+
+
+def check_compiled(device: str) -> str:
+    return check_supernet(device, "enas", retrain_speed.random_network(Enas(2), 8, 1, 16), True)
+
+
+def check_supernet(device: str, name: str, child: Architecture, compiled: bool = False) -> str:
+    """The relative error of the logits and the gradients."""
     torch.backends.cudnn.allow_tf32 = False
-    child = retrain_speed.random_network(space, 8, 1, 16)
-    on_cpu, images = Network(child.layout, space), torch.rand(32, 3, 16, 16)
+    on_cpu, images = child.space.network(child.layout), torch.rand(32, *child.input_shape)
     on_device = copy.deepcopy(on_cpu).to(device)
     if compiled:
         compile_ops(on_device, "inductor")
@@ -61,7 +94,7 @@ def check_supernet(device: str, space: Any, compiled: bool = False) -> str:
         gradients = [each.grad.flatten() for each in network.parameters() if each.grad is not None]
         results.append((logits.detach().cpu(), torch.cat(gradients).cpu()))
     errors = [float((b - a).norm() / a.norm()) for a, b in zip(*results, strict=True)]
-    return within("relative error of logits and gradients", max(errors), 0.01)
+    return within(name, max(errors), 0.01)
 
 
 def _train(stage: Callable[..., Any], device: str, **options: Any) -> Any:
@@ -150,6 +183,38 @@ def time_retraining(device: str) -> str:
     return lead(compiled, eager, "images/s")
 
 
+def time_fine_tuning(device: str) -> str:
+    """Bare steps on both sides. timm's network trains every weight, with a fused AdamW."""
+    side, batch, steps = (64, 16, 2) if device == "cpu" else (224, 256, 20)
+    images = torch.rand(batch, 3, side, side, device=device).to(memory_format=torch.channels_last)
+    labels, precision = (
+        torch.arange(batch, device=device) % 10,
+        choose_precision("auto", images.device),
+    )
+    ours = Stepper(TrainingModule(pretrained_child(side).build().to(device)), precision)
+    peer = timm.create_model(SMALL, num_classes=10).to(device, memory_format=torch.channels_last)
+    optimizer = torch.optim.AdamW(peer.parameters(), fused=True)
+
+    def peer_step() -> None:
+        with autocast(images.device, precision):
+            loss = torch.nn.functional.cross_entropy(peer(images), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    def rate(step: Callable[[], None]) -> float:
+        def work() -> None:
+            for _ in range(steps):
+                step()
+            # It waits for the device.
+            labels.sum().item()
+
+        return batch * steps / min(seconds_of(work) for _ in range(3))
+
+    with tuned_convolutions(True):
+        return lead(rate(partial(ours.step, (images, labels))), rate(peer_step), "images/s")
+
+
 def time_evolution(device: str) -> str:
     import evolve_speed
 
@@ -171,17 +236,16 @@ def time_features(device: str) -> str:
 
 
 ROWS: dict[str, Callable[[str], str]] = {
-    "Check: ENAS supernet": partial(check_supernet, space=Enas()),
-    "Check: NAS-Bench-201 supernet": partial(check_supernet, space=NasBench201()),
-    "Check: DARTS supernet": partial(check_supernet, space=Darts()),
+    "Check: every space's logits and gradients": check_spaces,
     "Check: retraining and export": check_retraining,
     "Check: search and resuming": check_resuming,
     "Check: weight evolution": check_evolution,
     "Check: EDL": check_features,
     "Time: supernet, against NNI": time_supernet,
+    "Time: fine-tuning, against timm": time_fine_tuning,
     "Time: weight evolution, against EvoTorch on the CPU": time_evolution,
     "Time: an RBM, against BernoulliRBM on the CPU": time_features,
-    "Check: compiled supernet": partial(check_supernet, space=Enas(2), compiled=True),
+    "Check: compiled supernet": check_compiled,
     "Time: compiled retraining, against eager": time_retraining,
     "Time: compiled supernet, against NNI": lambda device: time_supernet(device, "--compile"),
 }

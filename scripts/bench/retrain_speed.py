@@ -14,9 +14,11 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import torch
 from timing import ALLOCATORS, in_new_process, peak_gigabytes
 
 from evo_nas import api
+from evo_nas.evolution.operators import random_genomes
 from evo_nas.seeding import generator_for
 from evo_nas.spaces.architecture import Architecture
 from evo_nas.spaces.candidates import Candidates
@@ -40,9 +42,12 @@ CASES = [
 def random_network(space: Any, channels: int, cells: int, side: int, seed: int = 0) -> Architecture:
     shape = 3, side, side
     candidates = Candidates(space, Skeleton(channels, cells, stem_stride_for(shape), shape, 10))
-    return candidates.architecture(
-        candidates.draw(generator_for(channels, "bench", seed), size_bias=1)
-    )
+    generator = generator_for(channels, "bench", seed)
+    drawn = random_genomes(candidates.choices, 16, generator).tolist()
+    options = [*filter(None, map(space.canonical, drawn))]
+    # As winners are, it is likelier to be large.
+    weights = torch.tensor([*map(candidates.params, options)]).double()
+    return candidates.architecture(options[int(weights.multinomial(1, generator=generator))])
 
 
 def images_a_second(

@@ -81,7 +81,8 @@ def test_compiled_ops_match_eager_ones_and_new_children_compile_nothing(genotype
         assert torch.equal(*losses)
         torch.autograd.backward(losses)
         counts.append(len(graphs.seen))
-    assert counts[0] > 0 and counts[24] == counts[-1]
+    # Two ops with weights, in each of three stages.
+    assert 0 < counts[0] <= counts[24] == counts[-1] == 2 * 3
     for ours, reference in zip(compiled.parameters(), eager.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, reference.grad)
 

@@ -102,7 +102,7 @@ class GAConfig:
     mutation_probability: float | None = setting(None, "a gene; null: one gene a child", SHARE)
     mutation_increment: float = setting(0.0, "added to it for each stalled generation", SHARE)
     screening: int = setting(4, "bred for each child that a surrogate picks", Interval(1, 64))
-    focus: int = setting(4, "a random child is the roomiest of so many", Interval(1, 16))
+    focus: int = setting(3, "a random child is the roomiest of so many", Interval(1, 16))
     fitness: str = setting("likelihood", "likelihood is exp(-loss)", ("likelihood", "accuracy"))
     scoring_images: int | None = setting(
         None, "a child is scored on; null: up to 1,000", Interval(2)
