@@ -50,10 +50,10 @@ ROOT = Path(__file__).parents[1]
         ("search budget=0s", "a time with a unit"),
         ("search limits.params=0", "above 0"),
         (
-            "search limits.params=100",
-            "the smallest value possible for this space, size and data is 150",
+            "search limits.params=10",
+            "the smallest value possible for this space, size and data is 43",
         ),
-        ("run limits.params=100 out=a/b", "the smallest value possible"),
+        ("run limits.params=10 out=a/b", "the smallest value possible"),
         ("search space=nasbench201 limits.macs=1e3", "limits.macs=1000 cannot be met"),
         ("search plan=absent.json", "absent.json does not exist"),
         ("search data=folder data.path=absent", "absent does not exist"),

@@ -87,11 +87,13 @@ class Architecture:
         return replace(self, layout=self.layout.adapted_to(input_shape, classes))
 
     def to_json(self) -> dict[str, Any]:
+        # A switch that is off is left out.
+        sizes = {key: each for key, each in asdict(self.layout).items() if each is not False}
         return {
             "format": storage.FORMAT,
             "space": self.space.name,
             "genotype": self.space.to_json(self.genotype),
-            "network": storage.as_json(asdict(self.layout)),
+            "network": storage.as_json(sizes),
             **({"limits": dict(self.limits)} if self.limits else {}),
         }
 

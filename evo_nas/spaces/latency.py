@@ -16,7 +16,7 @@ HEADROOM = 1.1
 
 def _terms(architecture: Architecture) -> tuple[int, ...]:
     cost = architecture.full_cost()
-    return 1, cost.macs, cost.values, cost.layers
+    return 1, cost.params, cost.macs, cost.values, cost.layers
 
 
 @dataclass

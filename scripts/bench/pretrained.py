@@ -32,7 +32,7 @@ from evo_nas.spaces.pretrained.space import LARGE, SMALL
 from evo_nas.spaces.runtime import latency_ms
 from evo_nas.stages.images import load_splits
 
-PEER_EPOCHS, RULE_EPOCHS, RANDOMS = 20, 20, 3
+PEER_EPOCHS, RULE_EPOCHS, RANDOMS = 20, 12, 3
 
 
 class Bench:

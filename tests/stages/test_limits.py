@@ -37,7 +37,7 @@ def test_the_winner_and_the_front_keep_the_limit(chosen, measure, limit, npz, ru
     assert {"random", "largest"} <= set(scores["kind"])
     assert scores.loc[scores["kind"] == "largest", measure].item() > 0.8 * limit
     assert scores.loc[scores["winner"] == 1, "params"].item() == written()[0].cost()["params"]
-    front = scores.dropna().sort_values("pareto")
+    front = scores.dropna(subset="pareto").sort_values("pareto")
     assert front[measure].is_monotonic_increasing and front["score"].is_monotonic_increasing
     assert front["score"].max() == scores["score"].max()
     assert scores.loc[scores["winner"] == 1, "genotype"].item().count("skip_connect") == (

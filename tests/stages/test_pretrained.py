@@ -80,7 +80,9 @@ def test_a_search_and_a_comparison_resume_exactly(monkeypatch):
         cli.main([name, "resume=true", f"out={name}"])
 
     interrupted("search", *SHORT)
-    assert Path("search/scores.csv").read_text() == Path("whole/scores.csv").read_text()
+    scores = [pd.read_csv(f"{each}/scores.csv") for each in ("search", "whole")]
+    assert scores[0].dropna(subset="raced_score")["latency_ms"].gt(0).all()
+    assert scores[0].drop(columns="latency_ms").equals(scores[1].drop(columns="latency_ms"))
     assert (
         SupernetModule.load_from_checkpoint("search/checkpoints/last.ckpt").network.genotype is None
     )

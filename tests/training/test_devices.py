@@ -14,6 +14,7 @@ from evo_nas.spaces.enas.genotype import Enas
 from evo_nas.spaces.network import Network
 from evo_nas.spaces.skeleton import Skeleton
 from evo_nas.stages import fitting
+from evo_nas.training.acceleration import Accelerated
 from evo_nas.training.compiling import compile_ops
 from evo_nas.training.optimizers import make_optimizer
 
@@ -92,15 +93,15 @@ def test_the_final_network_is_compiled_once_and_trains_as_an_eager_one(
 ):
     run("search", *npz(), "out=search")
     common = (*npz(), "architecture=search/architecture.json", "trainer.max_epochs=4")
-    # Muon amplifies rounding.
-    common += ("recipe.optimizer=sgd",)
+    # The CPU kernels round otherwise, and training amplifies that.
+    monkeypatch.setattr(Accelerated, "_takes", lambda *_: False)
     run("retrain", *common, "out=eager")
     monkeypatch.setattr(fitting, "COMPILER", graphs)
     run("retrain", *common, "out=compiled", "trainer.compile=true")
     assert len(graphs.seen) == 1
     eager, compiled = (
-        torch.load(f"{name}/model.pt")["state_dict"] for name in ("eager", "compiled")
+        torch.load(f"{name}/checkpoints/last.ckpt")["state_dict"] for name in ("eager", "compiled")
     )
     torch.testing.assert_close(
-        compiled["classifier.weight"], eager["classifier.weight"], atol=5e-3, rtol=0
+        compiled["network.classifier.weight"], eager["network.classifier.weight"], atol=1e-5, rtol=0
     )
