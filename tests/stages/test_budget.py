@@ -1,6 +1,7 @@
 """Budgets, on a clock that only the work moves, so that no test waits or depends on the machine."""
 
 import json
+import sys
 import time
 from pathlib import Path
 
@@ -138,3 +139,14 @@ def test_a_plan_of_another_command_or_a_damaged_one_is_refused(run, npz, start, 
 def test_a_search_that_cannot_afford_its_scoring_has_a_smaller_population(seconds, expected):
     usual = {"population_size": 12, "generation_size": 12}
     assert affordable_counts(usual, seconds, 0.01) == dict.fromkeys(usual, expected)
+
+
+@pytest.mark.parametrize(("asked", "share"), [((), 0.1), (("search.share=0.3",), 0.3)])
+def test_a_run_that_is_short_of_passes_searches_less_unless_told(
+    asked, share, start, clock, monkeypatch
+):
+    clock.step = 20.0
+    monkeypatch.setattr("evo_nas.stages.run._retrain", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        start("run", "budget=10m", "recipe.batch_size=16", *asked, "out=a")
+    assert plan("a/search")["budget_seconds"] == pytest.approx(600 * share, abs=45)

@@ -12,8 +12,11 @@ import torch
 from PIL import Image
 
 from evo_nas import api, cli
+from evo_nas.planning.calibration import Machine
+from evo_nas.planning.retraining import plan_retraining
 from evo_nas.search.module import SupernetModule
 from evo_nas.spaces.architecture import Architecture
+from evo_nas.spaces.candidates import Candidates
 from evo_nas.spaces.pretrained import space as pretrained
 from evo_nas.spaces.space import Need, Task
 from evo_nas.training.module import TrainingModule
@@ -62,6 +65,27 @@ def test_a_folder_gets_a_dense_model_that_needs_no_backbone(capsys):
     assert channels == 1 and height < width
     table = api.predict("run", "photos").table
     assert (table["label"] == table["path"].str.split("/").str[1]).mean() > 0.95
+
+
+@pytest.mark.parametrize(("epochs", "rate"), [(5, 0.0015), (40, 0.00075)])
+def test_a_longer_fine_tuning_gets_a_lower_rate(epochs, rate):
+    space = pretrained.Pretrained("backbone")
+    allowed = Candidates(space, space.layouts(Task((1, 30, 50), 2), Need(640, {}))[0])
+    machine = Machine(torch.device("cpu"), "32-true", 1, 32, dict(space.tactics.recipe), float)
+    sizes = {"trained": 640, "validated": 0, "tested": 0, "exported": False, "most_steps": None}
+    child = allowed.architecture(allowed.smallest)
+    plan = plan_retraining(machine, child, budget=None, max_epochs=epochs, **sizes)
+    assert plan.settings["recipe.learning_rate"] == rate
+
+
+def test_with_no_limit_a_child_of_local_features_races_the_whole_backbone():
+    cli.main(["search", *SHORT[:-1], "out=free"])
+    raced = pd.read_csv("free/scores.csv").dropna(subset="raced_score").set_index("kind")
+    local, whole = (
+        json.loads(raced.at[kind, "genotype"]) for kind in ("local features", "whole backbone")
+    )
+    assert local["size"] == whole["size"] and len(local["cuts"]) < len(whole["cuts"])
+    assert not any(cut["gate"] for cut in local["cuts"])
 
 
 def test_a_search_and_a_comparison_resume_exactly(monkeypatch):

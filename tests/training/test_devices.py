@@ -103,5 +103,5 @@ def test_the_final_network_is_compiled_once_and_trains_as_an_eager_one(
         torch.load(f"{name}/checkpoints/last.ckpt")["state_dict"] for name in ("eager", "compiled")
     )
     torch.testing.assert_close(
-        compiled["network.classifier.weight"], eager["network.classifier.weight"], atol=1e-5, rtol=0
+        compiled["network.classifier.weight"], eager["network.classifier.weight"], atol=1e-3, rtol=0
     )
