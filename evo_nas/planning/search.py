@@ -92,8 +92,11 @@ def choose_proxy(
     """The largest supernet that the budget lets see enough images, and its speed if `timed`."""
     typical = typical_network(candidates)
 
+    def suited(layout: Any) -> Machine:
+        return machine.suited_to(replace(typical, layout=layout), trained)
+
     def speed(layout: Any) -> Speed:
-        return machine.speed_of(replace(typical, layout=layout), scoring_batch_size)
+        return suited(layout).speed_of(replace(typical, layout=layout), scoring_batch_size)
 
     if budget is None:
         chosen = next(proxy.layout for proxy in proxies if machine.device.type in proxy.usual_on)
@@ -104,7 +107,7 @@ def choose_proxy(
     for layout, images, _ in proxies:
         if layout == chosen:
             continue
-        steps = min(images, _ENOUGH_PASSES * trained) / (machine.batch_size * machine.ranks)
+        steps = min(images, _ENOUGH_PASSES * trained) / (suited(layout).batch_size * machine.ranks)
         # Small networks all cost about the same, since Python and not arithmetic sets their pace.
         slowest = max(
             1.25 * fastest.step_seconds, _share_for_training(candidates) * seconds / max(1, steps)

@@ -88,8 +88,8 @@ class Judge:
     def weigh_size(self, randoms: Sequence[Genes], scores: Scores) -> None:
         if not self.credits_size:
             return
-        if (fixed := self.candidates.space.tactics.size_exponent) is not None:
-            self.exponent = self.size_weight * fixed
+        if (fixed := self.candidates.space.tactics.size_exponents) is not None:
+            self.exponent = self.size_weight * fixed[bool(self.candidates.limits)]
         else:
             self.exponent = size_exponent(
                 self.plain(scores), self._sizes(randoms), self.size_weight

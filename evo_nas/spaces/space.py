@@ -94,8 +94,8 @@ class Tactics:
     fewest_lap_steps: int = 10
     # The least (passes, steps) that the final network's training must have time for.
     retraining: tuple[int, int] = (12, 500)
-    # The credit for size at `ga.size_weight=1`. None sets it by the spread of random children.
-    size_exponent: float | None = None
+    # The credit for size without limits and with them. None sets it by random children's spread.
+    size_exponents: tuple[float, float] | None = None
     # Each gene's values run from the cheapest up.
     ordered_genes: bool = False
     # A little training says so much more than shared weights do that the front is taken on it.

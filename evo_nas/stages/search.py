@@ -95,7 +95,7 @@ def _plan(
     budget: float | None,
 ) -> Plan:
     splits, options, typical = session.splits, config.trainer, typical_network(candidates)
-    machine = session.machine(config).suited_to(typical, len(splits.train))
+    machine = session.machine(config)
     scored = config.ga.scoring_batch_size or machine.scoring_batch_size(typical)
     common: dict[str, Any] = {"trained": len(splits.train), "budget": budget}
     proxy, speed = choose_proxy(
@@ -106,6 +106,7 @@ def _plan(
         timed=not options.max_epochs,
         **common,
     )
+    machine = machine.suited_to(replace(typical, layout=proxy), len(splits.train))
     common |= {"max_epochs": options.max_epochs, "most_steps": options.limit_train_batches}
     common |= _ga(config, session.space, ["population_size", *_OF_THE_PLAN])
     usual = {name: common[name] for name in _COUNTS if getattr(config.ga, name) is None}

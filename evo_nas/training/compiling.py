@@ -50,4 +50,5 @@ def compiled_whole(network: Network, backend: Any) -> Callable[[Tensor], Tensor]
 def compile_optimizer(optimizer: Any, backend: Any) -> None:
     """Its rate must be a tensor. The rest of a step is one fused call for each group."""
     if isinstance(optimizer, Muon):
+        optimizer.is_fixed = True
         vars(optimizer)["update_matrices"] = _compiled(Muon.update_matrices, backend, on_cuda=False)

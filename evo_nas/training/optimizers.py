@@ -37,8 +37,8 @@ class Muon(torch.optim.AdamW):
     """Muon for `matrices` and AdamW for `others`, at one learning rate.
 
     torch.optim.Muon takes matrices only and orthogonalises them one at a time. A network here has
-    about a hundred small ones in a few shapes, so this one does each shape as a batch. Unless
-    `children_change`, as a supernet's do, every step is the same as the first.
+    about a hundred small ones in a few shapes, so this one does each shape as a batch. Once it
+    `is_fixed`, it no longer looks for which of them have a gradient.
     """
 
     def __init__(
@@ -48,9 +48,8 @@ class Muon(torch.optim.AdamW):
         learning_rate: float,
         momentum: float,
         weight_decay: float,
-        children_change: bool = True,
     ) -> None:
-        self.children_change, self._batches = children_change, list[_Batch]()
+        self.is_fixed, self._batches = False, list[_Batch]()
         groups: list[dict[str, Any]] = [
             {"params": matrices},
             {"params": [weight for weight in others if weight.ndim > 1]},
@@ -63,7 +62,7 @@ class Muon(torch.optim.AdamW):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         matrices, *others = self.param_groups
-        if self.children_change or not self._batches:
+        if not (self.is_fixed and self._batches):
             self._batches = self._prepared(matrices["params"])
         with torch.no_grad():
             self.update_matrices(self._batches, matrices)
@@ -146,9 +145,7 @@ def make_optimizer(
     head = [*network.classifier.parameters()] if of_head != 1 else []
     taken = {*matrices, *head}
     others = [weight for weight in network.parameters() if weight not in taken]
-    optimizer = Muon(
-        matrices, others, learning_rate, momentum, weight_decay, network.genotype is None
-    )
+    optimizer = Muon(matrices, others, learning_rate, momentum, weight_decay)
     # `set_rate` multiplies a group's rate by this.
     optimizer.param_groups[0]["rate_share"] = of_matrices
     if head:

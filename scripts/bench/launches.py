@@ -6,6 +6,7 @@ and allocations are left out. A list of tensors counts once, as one kernel takes
 
 import argparse
 from collections.abc import Callable
+from copy import replace
 from unittest import mock
 
 import torch
@@ -78,8 +79,11 @@ def main() -> None:
         space = SPACES[name]()
         layout = space.layouts(Task((3, 32, 32), 10), Need(options.images, {}))[-1]
         typical = typical_network(candidates := Candidates(space, layout))
+        usual_proxy = next(each for each in space.proxies(layout) if "cuda" in each.usual_on)
         with mock.patch("torch.cuda.mem_get_info", return_value=(options.gigabytes * 2**30, 0)):
-            batch = machine.suited_to(typical, options.images).batch_size
+            batch = machine.suited_to(
+                replace(typical, layout=usual_proxy.layout), options.images
+            ).batch_size
             scoring_batch = machine.scoring_batch_size(typical)
         before = for_each_image(candidates, usual, USUAL_GA["scoring_batch_size"])
         after = for_each_image(candidates, batch, scoring_batch)

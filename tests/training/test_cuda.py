@@ -147,7 +147,7 @@ def test_every_step_of_the_final_network_is_the_same_graph(arrays, optimizer):
 def test_muon_is_compiled_once_and_follows_its_rate():
     graphs = []
     weights = [torch.nn.Parameter(torch.randn(4, size)) for size in (4, 4, 8)]
-    optimizer = Muon(weights, [], 0.1, 0.9, 0.1, children_change=False)
+    optimizer = Muon(weights, [], 0.1, 0.9, 0.1)
     optimizer.param_groups[0]["lr"] = rate = torch.tensor(0.1)
     compile_optimizer(optimizer, lambda graph, _: graphs.append(graph) or graph.forward)
     for step in range(4):

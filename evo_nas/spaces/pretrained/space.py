@@ -80,7 +80,7 @@ class Pretrained(Space):
     name: ClassVar[str] = "pretrained"
     layout_type: ClassVar[type[Layout]] = Source
     # Shared weights favour the children that are cut least, and so only propose. A race of real
-    # fine-tuning gets most of the time. It flatters shallow children, so size still has some say.
+    # fine-tuning gets most of the time. It flatters the shallow children that a limit lets in.
     tactics: ClassVar[Tactics] = Tactics(
         recipe={"batch_size": 32, "learning_rate": 1.5e-3, "shift": 0.0, "crop": 0.8}
         | dict.fromkeys(("drop_path", "dropout", "cutout"), 0.0),
@@ -89,7 +89,7 @@ class Pretrained(Space):
         race_share=0.75,
         fewest_lap_steps=50,
         retraining=(5, 150),
-        size_exponent=0.08,
+        size_exponents=(0.08, 0.25),
         ordered_genes=True,
         front_from_race=True,
         accelerated=False,
