@@ -55,10 +55,17 @@ def final_size(
     # A latency limit would have networks timed at every size.
     counted = {name: cap for name, cap in allowed.limits.items() if name != "latency_ms"}
     rungs = [each for each in layouts[: layouts.index(chosen.layout)] if each.is_round]
+
+    def typical_at(layout: Any) -> Architecture:
+        return typical_network(replace(allowed, layout=layout, limits=counted))
+
+    if chosen.layout.overshoot > 1:
+        # A narrower skeleton often spends the same limit on depth, which is no quicker.
+        most = typical_at(chosen.layout).full_cost().macs / 2
+        rungs = [each for each in rungs if typical_at(each).full_cost().macs < most]
     seconds_a_mac = math.inf
     for lower, layout in zip(rungs, [*rungs[1:], chosen.layout], strict=False):
-        typical = typical_network(replace(allowed, layout=layout, limits=counted))
-        suited = machine.suited_to(typical, trained)
+        suited = machine.suited_to(typical := typical_at(layout), trained)
         needed = max(passes * suited.steps_per_pass(trained), steps)
         macs = suited.batch_size * typical.full_cost().macs
         # A larger network is no slower for its work, so it is timed only if it may not fit.
