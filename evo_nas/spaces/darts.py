@@ -14,7 +14,8 @@ from evo_nas.spaces.blocks import BlockGenotype, BlockSpace, CellGenotype, branc
 from evo_nas.spaces.cost import Cost, measured
 from evo_nas.spaces.ops import Ops
 from evo_nas.spaces.skeleton import Skeleton
-from evo_nas.spaces.space import Genes, Shape, Tactics
+from evo_nas.spaces.space import Genes, Shape
+from evo_nas.spaces.tactics import Tactics
 
 
 def dilated(channels: int, size: int, stride: int = 1) -> nn.Module:

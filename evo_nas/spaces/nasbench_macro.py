@@ -13,7 +13,8 @@ from evo_nas.errors import InputError
 from evo_nas.spaces.cost import Cost, measured, total
 from evo_nas.spaces.ops import Choices, DropPath, convolution
 from evo_nas.spaces.skeleton import Skeleton, shrunk_copies, stem, stem_stride_for
-from evo_nas.spaces.space import Genes, Layout, Need, Proxy, Shape, Space, Tactics, Task
+from evo_nas.spaces.space import Genes, Layout, Need, Proxy, Shape, Space, Task
+from evo_nas.spaces.tactics import Tactics
 
 _DEPTHS = 2, 3, 3
 # A block's (kernel, expansion), by its digit. 0 is the identity.

@@ -15,7 +15,8 @@ from evo_nas.spaces.enas.cells import ElasticBody, EnasCells, Reduction, loose_e
 from evo_nas.spaces.enas.shape import VALUES, Form, ShapedGenotype, even_forms, form_of
 from evo_nas.spaces.ops import AveragePool, Ops, ReluConvNorm, SeparableConv, max_pool
 from evo_nas.spaces.skeleton import Skeleton
-from evo_nas.spaces.space import Genes, Layout, Need, Proxy, Shape, Space, Tactics, Task
+from evo_nas.spaces.space import Genes, Layout, Need, Proxy, Shape, Space, Task
+from evo_nas.spaces.tactics import Tactics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

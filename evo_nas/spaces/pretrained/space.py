@@ -28,10 +28,10 @@ from evo_nas.spaces.space import (
     Need,
     Shape,
     Space,
-    Tactics,
     Task,
     by_family,
 )
+from evo_nas.spaces.tactics import Tactics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
