@@ -25,6 +25,7 @@ _BYTES_A_CHUNK = 2**25
 _BYTES_FOR_STATISTICS = 2**25
 # The rest of the free memory is left for training.
 _SHARE_OF_MEMORY = 0.25
+_USUAL_SHARE, _FEW_GROUPS = 0.6, 60
 
 
 def resized(images: Tensor, size: tuple[int, int]) -> Tensor:
@@ -203,6 +204,13 @@ class Splits:
         """A uint64 for each image of a set, equal for copies and for those named alike."""
         rows = np.asarray(images.rows)
         return rows.astype(np.uint64) if self.groups is None else self.groups[rows]
+
+    def has_scarce_exceptions(self) -> bool:
+        """Whether one class has most training images, and a typical other few independent ones."""
+        labels, groups = self.train.labels.numpy(), self.groups_of(self.train)
+        counts = np.bincount(labels)
+        others = pd.Series(groups).groupby(labels).nunique().drop(counts.argmax())
+        return bool(counts.max() >= _USUAL_SHARE * len(labels) and others.median() < _FEW_GROUPS)
 
     def fingerprints_of(self, images: ImageSet) -> np.ndarray:
         """(N, 144) int8 for the images of a set, as `copies.copies_of` compares them."""

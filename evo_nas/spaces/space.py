@@ -73,12 +73,16 @@ class Proxy(NamedTuple):
 
 
 class Need(NamedTuple):
-    """What the final network is for. `seconds` are those for training it, where known."""
+    """What the final network is for. `seconds` are those for training it, where known.
+
+    With `scarce_exceptions`, it must tell a few examples from many ordinary ones, as in inspection.
+    """
 
     images: int
     limits: Mapping[str, float]
     seconds: float | None = None
     device: str = "cpu"
+    scarce_exceptions: bool = False
 
 
 class Space(ABC):

@@ -72,7 +72,8 @@ def _proxies(config: SearchConfig, space: Space, layout: Any) -> Sequence[Proxy]
 
 def _layouts(config: SearchConfig, session: Session, seconds: float | None = None) -> Sequence[Any]:
     space, train = session.space, session.splits.train
-    need = Need(len(train), config.limits.given(), seconds, session.device.type)
+    scarce = session.splits.has_scarce_exceptions()
+    need = Need(len(train), config.limits.given(), seconds, session.device.type, scarce)
     about = Task(train.shape, len(session.splits.classes)), need
     return call_with_settings(
         space.layouts, *about, section="network", owner=space.name, settings=vars(config.network)

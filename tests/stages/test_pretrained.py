@@ -88,6 +88,19 @@ def test_with_no_limit_a_child_of_local_features_races_the_whole_backbone():
     assert not any(cut["gate"] for cut in local["cuts"])
 
 
+def test_a_few_exceptions_among_many_get_local_features_alone():
+    for number in range(15, 60, 2):
+        Path("photos/light", f"{number}.png").unlink()
+    cli.main(["search", *SHORT[:-1], "out=scarce"])
+    scores = pd.read_csv("scarce/scores.csv")
+    assert (
+        "local features" in {*scores["kind"]}
+        and not scores["genotype"].str.contains('"gate": true').any()
+    )
+    winner = Architecture.load("scarce/architecture.json")
+    assert len(winner.genotype.cuts) < len(winner.layout.backbone.blocks) - 2
+
+
 def test_a_search_and_a_comparison_resume_exactly(monkeypatch):
     cli.main(["search", *SHORT, "out=whole"])
     step = TrainingModule.training_step

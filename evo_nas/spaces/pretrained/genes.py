@@ -29,25 +29,33 @@ def sizes_for(height: int, width: int, sides: Sequence[int] = SIDES) -> tuple[Si
     return tuple(dict.fromkeys(sizes))
 
 
+def _local_ends(backbone: Backbone) -> list[int]:
+    halving = max(at for at, block in enumerate(backbone.blocks) if block.stride > 1)
+    first, *others = ends_of(backbone)
+    return [first, *(at for at in others if at <= halving)]
+
+
 @dataclass(frozen=True)
 class GeneMap:
     """The genes are the size, the end, and each block's choices, all from the cheapest up."""
 
     backbone: Backbone
     sizes: tuple[Size, ...] = sizes_for(1, 1)
+    # Every child is a part of `local`.
+    only_local: bool = False
 
     @cached_property
     def ends(self) -> list[int]:
-        return ends_of(self.backbone)
+        return (_local_ends if self.only_local else ends_of)(self.backbone)
 
     @cached_property
     def loci(self) -> dict[tuple[int, str], tuple[Any, ...]]:
         """The values of each gene after the first two, by (block, field)."""
         return {
             (index, field): values
-            for index, block in enumerate(self.backbone.blocks)
+            for index, block in enumerate(self.backbone.blocks[: self.ends[-1] + 1])
             for field, values in options_of(block, index == self.ends[-1]).items()
-            if len(values) > 1
+            if len(values) > 1 and not (self.only_local and field == "gate")
         }
 
     @property
@@ -68,9 +76,7 @@ class GeneMap:
 
         Where a class is a small mark, the whole backbone learns the rest of each image by heart.
         """
-        halving = max(at for at, block in enumerate(self.backbone.blocks) if block.stride > 1)
-        end = max((n for n, at in enumerate(self.ends) if at <= halving), default=0)
-        return self.even(len(self.sizes) - 1, end, gates=False)
+        return self.even(len(self.sizes) - 1, len(_local_ends(self.backbone)) - 1, gates=False)
 
     def decode(self, genes: Sequence[int]) -> PretrainedGenotype:
         size, end, *rest = genes

@@ -54,15 +54,17 @@ class Source(Layout):
     input_shape: Shape
     classes: Classes
     backbone: Backbone = field(hash=False)
+    only_local: bool = False
 
     @cached_property
     def genes(self) -> GeneMap:
-        return GeneMap(self.backbone, self.sizes)
+        return GeneMap(self.backbone, self.sizes, self.only_local)
 
     def describe(self) -> str:
         name, (height, width) = printable(self.backbone.name), self.sizes[-1]
         licence = printable(self.backbone.licence)
-        return f"part of {name} (licence: {licence}), for images of up to {height} x {width}"
+        part = "local features" if self.only_local else "part"
+        return f"{part} of {name} (licence: {licence}), for images of up to {height} x {width}"
 
 
 @lru_cache(maxsize=2**14)
@@ -133,6 +135,8 @@ class Pretrained(Space):
         if not need.limits:
             useful = max(side for side in SIDES if side <= enough)
             rungs = [*dict.fromkeys((name, min(side, useful)) for name, side in rungs)]
+        # A few validation images cannot show that the whole backbone would overfit.
+        only_local = need.scarce_exceptions and not need.limits
         backbones = {name: load_backbone(name)[0] for name in dict(rungs)}
         for name, most in rungs:
             sides = [side for side in SIDES if side <= most][
@@ -140,7 +144,8 @@ class Pretrained(Space):
             ]
             folder, sizes = Path(name).expanduser(), sizes_for(*task.input_shape[1:], sides)
             weights = str(folder.absolute()) if folder.is_dir() else name
-            layouts.append(Source(weights, sizes, task.input_shape, task.classes, backbones[name]))
+            about = task.input_shape, task.classes, backbones[name]
+            layouts.append(Source(weights, sizes, *about, only_local))
         return layouts
 
     @property
