@@ -157,20 +157,20 @@ class Supernet(_Inherited):
         """Each child's pooled features. The blocks that children start with alike run once."""
         plans = [[*genotype.blocks(self.backbone).items()] for genotype in genotypes]
         features: dict[int, Tensor] = {}
-
-        def descend(maps: Tensor, children: Iterable[int], depth: int) -> None:
-            branches: dict[tuple[int, Block], list[int]] = {}
-            for child in children:
-                if depth == len(plans[child]):
-                    features[child] = _pooled(maps)
-                else:
-                    branches.setdefault(plans[child][depth], []).append(child)
-            for (at, block), branch in branches.items():
-                descend(self.blocks[at](maps, block), branch, depth + 1)
-
         for size in dict.fromkeys(genotype.size for genotype in genotypes):
             children = [child for child, each in enumerate(genotypes) if each.size == size]
-            descend(self.normalise(resized(images, size)), children, 0)
+            # Unlike a recursion, this keeps only the maps at which children part.
+            waiting: list[Any] = [(self.normalise(resized(images, size)), None, children, 0)]
+            while waiting:
+                maps, step, children, depth = waiting.pop()
+                maps = self.blocks[step[0]](maps, step[1]) if step else maps
+                branches: dict[tuple[int, Block], list[int]] = {}
+                for child in children:
+                    if depth == len(plans[child]):
+                        features[child] = _pooled(maps)
+                    else:
+                        branches.setdefault(plans[child][depth], []).append(child)
+                waiting += [(maps, step, branch, depth + 1) for step, branch in branches.items()]
         return [features[child] for child in range(len(genotypes))]
 
     @torch.no_grad()

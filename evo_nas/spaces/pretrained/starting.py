@@ -13,7 +13,7 @@ from evo_nas.spaces.pretrained.head import fit_head
 from evo_nas.spaces.pretrained.network import Child, Supernet
 from evo_nas.spaces.pretrained.repair import repaired
 
-_HEAD_IMAGES, _BATCH = 384, 64
+_HEAD_IMAGES, _BATCH = 384, 32
 # Sorting and repair hold the maps of one batch, of about 128 images of 128 x 128.
 _PIXELS, _MOST_IMAGES = 2**21, 128
 _SORTING_SIZE = 128, 128
