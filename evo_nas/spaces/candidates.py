@@ -166,11 +166,9 @@ class Candidates:
         return list(found)
 
     def roomy(self, generator: Generator, among: int) -> Genes:
-        """A draw, improved by random changes that add capacity. Among 1, it is just a draw."""
+        """A draw, improved by random changes that add capacity."""
         genes = max((self.draw(generator, among) for _ in range(among)), key=self.capacity)
         count, most = (among - 1) * _TRIES_A_GENE * len(genes), self.capacity(genes)
-        if not count:
-            return genes
         # At a limit, one gene can rise only if another falls.
         positions = torch.randint(len(genes), (count, 2), generator=generator)
         values = (torch.rand(count, 2, generator=generator) * self.choices[positions]).long()

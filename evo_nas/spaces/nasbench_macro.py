@@ -83,10 +83,7 @@ class Layers(nn.Module):
         return map(features.__getitem__, genotypes)
 
     def forward(self, maps: Tensor, genotype: str) -> Tensor:
-        maps = F.relu(self.stem(maps))
-        for at, digit in enumerate(genotype):
-            maps = self._run(at, digit, maps)
-        return F.relu(self.head(maps)).mean((2, 3))
+        return next(self.each(maps, [genotype]))
 
 
 @dataclass(frozen=True)

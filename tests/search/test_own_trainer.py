@@ -105,6 +105,7 @@ def test_monitors_see_the_fitness_and_their_checkpoint_loads_and_validates(sets)
     )
     loaded = SupernetModule.load_from_checkpoint(saving.best_model_path)
     (figures,) = trainer.validate(loaded, DataLoader(sets[1], 30), verbose=False)
+    assert figures["validation/accuracy"] > 0.9
     kept = max(module.history, key=lambda row: row["fitness/max"])
     assert figures["validation/accuracy"] == pytest.approx(kept["best_accuracy/whole_validation"])
     assert "learning_rate: 0.01" in Path(trainer.log_dir, "hparams.yaml").read_text()

@@ -88,7 +88,8 @@ def test_torchs_tools_work_with_no_switch(space, children):
     of_maps, of_images = torch.autograd.grad(
         logits[:, 0].sum(), [seen[0], images], create_graph=True
     )
-    assert of_maps.ndim == 4 and of_maps.any()
+    side = 2 if space.name == "nasbench_macro" else 3
+    assert of_maps.shape[2:] == (side, side) and of_maps.any()
     assert torch.autograd.grad(of_images.square().sum(), network.classifier.weight)[0].any()
     with FlopCounterMode(display=False) as counter:
         network(images)
